@@ -315,6 +315,10 @@ static bool advance(struct piece *piece)
 	} else if (piece->kind == PIECE_FLUSH) {
 		advance_flush(piece);
 	} else if (now_ms < inode->resume_ms) {
+		/* Else a fence has earlier writes sent again, and this one may never get its turn.
+		 */
+		if (inode->transfers == 0)
+			commit_some(inode);
 		env_timer_start(inode->pump_timer, inode->resume_ms - now_ms);
 	} else if (inode->pause_ms && !inode->layout_busy &&
 		   client_waited_too_long(inode->client, inode->stalled_since_ms)) {
