@@ -93,6 +93,7 @@ unsigned api_send(const struct api_request *request, json_t **reply)
 	unsigned status;
 	for (; (status = api_try(request, reply)) == API_UNANSWERED; sleep_ms(POLL_MS))
 		CHECK(now_ms() < deadline_ms, "%s is never answered", request->target);
+	cluster.operations++;
 	return status;
 }
 

@@ -343,6 +343,7 @@ static void take_log(enum log_level level, const char *message)
 {
 	uint64_t us = sim_world_now_us(cluster.world);
 	cluster.checkpoints_installed += strstr(message, "installed a copy of the store") != NULL;
+	cluster.injuries += strncmp(message, "FAULT", 5) == 0;
 	cluster.takeovers += strstr(message, "takes over before") != NULL;
 	if (cluster.verbose || level == LOG_LEVEL_ERROR)
 		fprintf(stderr, "%6" PRIu64 ".%03" PRIu64 " %s\n", us / 1000, us % 1000, message);

@@ -48,6 +48,9 @@ struct sim_cluster {
 	struct map leaders; /* term -> struct mds_host */
 	uint64_t newest_term;
 	uint64_t ticks;
+	uint64_t operations; /* Calls of users and of the administrator that have ended. */
+	uint64_t faults;     /* That struck at random, and had an effect. */
+	uint64_t injuries; /* Lines of the log that start with FAULT. A fault may cause several. */
 	uint64_t checkpoints_installed;
 	uint64_t takeovers;  /* Of a settled blob, by a copy that had not been compared. */
 	bool has_objectives; /* So blobs need not have `shape.copies`. */

@@ -1,6 +1,6 @@
 #include "tests/sim/cluster/data_file.h"
 
-#define PAGE_BYTES (4 * KIB)
+#include "layouts/range.h"
 
 struct unsynced_write {
 	struct unsynced_write *next;
@@ -8,6 +8,12 @@ struct unsynced_write {
 	size_t len;
 	uint8_t data[];
 };
+
+bool data_is_zero(struct slice bytes)
+{
+	static const uint8_t zeros[DATA_PAGE_BYTES];
+	return bytes.len == 0 || memcmp(bytes.data, zeros, bytes.len) == 0;
+}
 
 /* Copies the part of `from` that lies within `to`. Each is given with its offset in the file. */
 static void overlay(uint8_t *to, uint64_t to_offset, size_t to_len, struct slice from,
@@ -22,16 +28,20 @@ static void overlay(uint8_t *to, uint64_t to_offset, size_t to_len, struct slice
 static void store(struct data_file *file, const struct unsynced_write *write)
 {
 	uint64_t end = write->offset + write->len;
-	size_t needed = howmany(end, PAGE_BYTES);
+	size_t needed = howmany(end, DATA_PAGE_BYTES);
 	if (needed > file->page_count)
 		file->pages = mem_resize(file->pages, needed, sizeof(*file->pages));
 	while (file->page_count < needed)
 		file->pages[file->page_count++] = NULL;
-	for (size_t page = write->offset / PAGE_BYTES; page < needed; page++) {
+	for (size_t page = write->offset / DATA_PAGE_BYTES; page < needed; page++) {
+		uint64_t from = MAX(page * DATA_PAGE_BYTES, write->offset);
+		struct slice part = slice_of(write->data + (from - write->offset),
+					     MIN((page + 1) * DATA_PAGE_BYTES, end) - from);
+		if (!file->pages[page] && data_is_zero(part))
+			continue;
 		if (!file->pages[page])
-			file->pages[page] = mem_zalloc(PAGE_BYTES);
-		overlay(file->pages[page], page * PAGE_BYTES, PAGE_BYTES,
-			slice_of(write->data, write->len), write->offset);
+			file->pages[page] = mem_zalloc(DATA_PAGE_BYTES);
+		overlay(file->pages[page], page * DATA_PAGE_BYTES, DATA_PAGE_BYTES, part, from);
 	}
 	file->durable_size = MAX(file->durable_size, end);
 }
@@ -63,9 +73,8 @@ void data_file_write(struct data_file *file, uint64_t offset, struct slice data)
 	struct unsynced_write **last = &file->unsynced;
 	while (*last)
 		last = &(*last)->next;
-	*last = mem_zalloc(sizeof(**last) + data.len);
-	(*last)->offset = offset;
-	(*last)->len = data.len;
+	*last = mem_alloc(sizeof(**last) + data.len);
+	**last = (struct unsynced_write){ .offset = offset, .len = data.len };
 	memcpy((*last)->data, data.data, data.len);
 	file->stat.size = MAX(file->stat.size, offset + data.len);
 }
@@ -77,35 +86,43 @@ void data_file_read(const struct data_file *file, uint64_t offset, size_t length
 	length = MIN(length, file->stat.size - offset);
 	uint8_t *to = memset(buf_reserve(out, length), 0, length);
 	out->len += length;
-	size_t end_page = MIN(howmany(offset + length, PAGE_BYTES), file->page_count);
-	for (size_t page = offset / PAGE_BYTES; page < end_page; page++)
+	size_t end_page = MIN(howmany(offset + length, DATA_PAGE_BYTES), file->page_count);
+	for (size_t page = offset / DATA_PAGE_BYTES; page < end_page; page++)
 		if (file->pages[page])
-			overlay(to, offset, length, slice_of(file->pages[page], PAGE_BYTES),
-				page * PAGE_BYTES);
+			overlay(to, offset, length, slice_of(file->pages[page], DATA_PAGE_BYTES),
+				page * DATA_PAGE_BYTES);
 	for (const struct unsynced_write *write = file->unsynced; write; write = write->next)
 		overlay(to, offset, length, slice_of(write->data, write->len), write->offset);
 }
 
-static bool is_zero(const struct buf *bytes, size_t start, size_t end)
+static const uint8_t *durable_page(const struct data_file *file, size_t page)
 {
-	for (size_t i = start; i < MIN(end, bytes->len); i++)
-		if (bytes->data[i])
+	return page < file->page_count ? file->pages[page] : NULL;
+}
+
+static bool is_hole(const struct data_file *file, struct range range)
+{
+	for (const struct unsynced_write *write = file->unsynced; write; write = write->next)
+		if (write->offset < range.end && range.start < write->offset + write->len)
 			return false;
-	return true;
+	return !durable_page(file, range.start / DATA_PAGE_BYTES);
 }
 
 void data_file_copy(struct data_file *file, const struct data_file *source, uint64_t offset,
 		    size_t length)
 {
+	INVARIANT(offset + length <= source->stat.size);
 	struct buf wanted = { 0 }, present = { 0 };
-	data_file_read(source, offset, length, &wanted);
-	data_file_read(file, offset, length, &present);
-	INVARIANT(wanted.len == length);
-	for (size_t start = 0, end; start < length; start = end) {
-		end = MIN(start + PAGE_BYTES, length);
-		if (!is_zero(&wanted, start, end) || !is_zero(&present, start, end))
-			data_file_write(file, offset + start,
-					slice_of(wanted.data + start, end - start));
+	for (struct range page = { .end = offset }; page.end < offset + length;) {
+		page.start = page.end;
+		page.end = MIN(roundup(page.start + 1, DATA_PAGE_BYTES), offset + length);
+		if (is_hole(source, page) && is_hole(file, page))
+			continue;
+		wanted.len = present.len = 0;
+		data_file_read(source, page.start, page.end - page.start, &wanted);
+		data_file_read(file, page.start, page.end - page.start, &present);
+		if (!data_is_zero(buf_slice(&wanted)) || !data_is_zero(buf_slice(&present)))
+			data_file_write(file, page.start, buf_slice(&wanted));
 	}
 	buf_free(&wanted);
 	buf_free(&present);
@@ -114,11 +131,11 @@ void data_file_copy(struct data_file *file, const struct data_file *source, uint
 void data_file_truncate(struct data_file *file, uint64_t size)
 {
 	data_file_sync(file);
-	while (file->page_count > howmany(size, PAGE_BYTES))
+	while (file->page_count > howmany(size, DATA_PAGE_BYTES))
 		free(file->pages[--file->page_count]);
-	size_t last = size / PAGE_BYTES, kept = size % PAGE_BYTES;
+	size_t last = size / DATA_PAGE_BYTES, kept = size % DATA_PAGE_BYTES;
 	if (last < file->page_count && file->pages[last])
-		memset(file->pages[last] + kept, 0, PAGE_BYTES - kept);
+		memset(file->pages[last] + kept, 0, DATA_PAGE_BYTES - kept);
 	file->stat.size = file->durable_size = size;
 }
 

@@ -4,6 +4,8 @@
 #include "dataplane/engine.h"
 #include "tests/sim/env/sim_env.h"
 
+#define DATA_PAGE_BYTES (4 * KIB)
+
 struct data_file {
 	char name[ENGINE_NAME_SIZE];
 	struct engine_stat stat;
@@ -15,6 +17,9 @@ struct data_file {
 	size_t page_count;
 	struct unsynced_write *unsynced; /* Oldest first. */
 };
+
+/* Of at most a page. */
+bool data_is_zero(struct slice bytes);
 
 void data_file_free(struct data_file *file);
 /* Appends to `out`, and stops at the end of the file. */

@@ -28,7 +28,7 @@ struct data_call {
 	bool is_nfs;
 	uint64_t sent_us;
 	struct engine_request request;
-	uint8_t args[];
+	struct buf data; /* What the request borrows. */
 };
 
 static struct map *directory_of(struct data_server *server, const char *name)
@@ -228,6 +228,7 @@ static void call_free(struct data_call *call)
 {
 	TAILQ_REMOVE(&call->server->waiting, call, link);
 	env_timer_free(call->timer);
+	buf_free(&call->data);
 	free(call);
 }
 
@@ -256,17 +257,17 @@ static void called(void *arg, const struct rpc_call *rpc)
 	struct data_server *server = peer->server;
 	if (sim_world_chance(server->world, server->lost_percent))
 		return;
-	struct data_call *call = mem_zalloc(sizeof(*call) + rpc->args.len);
+	struct data_call *call = mem_zalloc(sizeof(*call));
 	call->server = server;
 	call->peer = peer;
 	call->xid = rpc->xid;
 	call->is_nfs = rpc->program == NFS_PROGRAM;
-	struct slice args =
-		slice_of(memcpy(call->args, rpc->args.data, rpc->args.len), rpc->args.len);
-	if (call->is_nfs)
-		nfs_decode(rpc, args, &call->request);
-	else
-		engine_request_decode(args, &call->request, &call->sent_us);
+	if (call->is_nfs) {
+		buf_put(&call->data, rpc->args.data, rpc->args.len);
+		nfs_decode(rpc, buf_slice(&call->data), &call->request);
+	} else {
+		engine_request_decode(rpc->args, &call->request, &call->data, &call->sent_us);
+	}
 	TAILQ_INSERT_TAIL(&server->waiting, call, link);
 	if (server->ops_to_hold & OP_BIT(call->request.op) && !is_part_of_a_probe(&call->request)) {
 		server->calls_held++;

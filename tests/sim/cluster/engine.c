@@ -20,6 +20,35 @@ struct engine_link {
 	TAILQ_HEAD(sent_list, sent_call) sent;
 };
 
+/* Most of a segment is a hole, so pieces of zeros are not sent. */
+static void put_sparse(struct buf *out, struct slice data)
+{
+	buf_put_u32(out, data.len);
+	for (size_t at = 0; at < data.len; at += DATA_PAGE_BYTES) {
+		struct slice piece = slice_of(data.data + at, MIN(DATA_PAGE_BYTES, data.len - at));
+		if (data_is_zero(piece))
+			continue;
+		buf_put_u32(out, at);
+		codec_put_opaque(out, piece);
+	}
+}
+
+/* It ends the message. */
+static struct slice read_sparse(struct reader *in, struct buf *data)
+{
+	size_t len = read_u32(in);
+	INVARIANT(len <= ENGINE_MAX_IO_BYTES);
+	memset(buf_reserve(data, len), 0, len);
+	data->len = len;
+	while (in->rest.len) {
+		size_t at = read_u32(in);
+		struct slice piece = codec_read_opaque(in, len - at);
+		INVARIANT(!in->failed);
+		memcpy(data->data + at, piece.data, piece.len);
+	}
+	return buf_slice(data);
+}
+
 static void request_encode(struct buf *out, const struct engine_request *request, uint64_t sent_us)
 {
 	const struct engine_locator *locator = &request->locator;
@@ -35,10 +64,11 @@ static void request_encode(struct buf *out, const struct engine_request *request
 	buf_put_u64(out, request->offset);
 	buf_put_u32(out, request->length);
 	buf_put_u32(out, request->stable);
-	codec_put_opaque(out, request->data);
+	put_sparse(out, request->data);
 }
 
-void engine_request_decode(struct slice bytes, struct engine_request *request, uint64_t *sent_us)
+void engine_request_decode(struct slice bytes, struct engine_request *request, struct buf *data,
+			   uint64_t *sent_us)
 {
 	struct reader in = reader_of(bytes);
 	*sent_us = read_u64(&in);
@@ -55,7 +85,7 @@ void engine_request_decode(struct slice bytes, struct engine_request *request, u
 	request->offset = read_u64(&in);
 	request->length = read_u32(&in);
 	request->stable = read_u32(&in);
-	request->data = codec_read_opaque(&in, ENGINE_MAX_IO_BYTES);
+	request->data = read_sparse(&in, data);
 	INVARIANT(reader_done(&in));
 }
 
@@ -70,10 +100,10 @@ void engine_result_encode(struct buf *out, const struct engine_result *result)
 	buf_put_u64(out, result->next_cookie);
 	buf_put_u64(out, result->space.total_bytes);
 	buf_put_u64(out, result->space.free_bytes);
-	codec_put_opaque(out, result->data);
+	put_sparse(out, result->data);
 }
 
-static void result_decode(struct slice bytes, struct engine_result *result)
+static void result_decode(struct slice bytes, struct engine_result *result, struct buf *data)
 {
 	struct reader in = reader_of(bytes);
 	result->err = read_u32(&in);
@@ -85,7 +115,7 @@ static void result_decode(struct slice bytes, struct engine_result *result)
 	result->next_cookie = read_u64(&in);
 	result->space.total_bytes = read_u64(&in);
 	result->space.free_bytes = read_u64(&in);
-	result->data = codec_read_opaque(&in, ENGINE_MAX_IO_BYTES);
+	result->data = read_sparse(&in, data);
 	INVARIANT(reader_done(&in));
 }
 
@@ -93,8 +123,9 @@ static void answered(void *arg, pt_err err, struct slice results)
 {
 	struct sent_call *call = arg;
 	struct engine_result result = { .err = err };
+	struct buf data = { 0 };
 	if (err == PT_OK)
-		result_decode(results, &result);
+		result_decode(results, &result, &data);
 	if (result.err == PT_OK) {
 		result.locator.len = strlen(call->name);
 		memcpy(result.locator.bytes, call->name, result.locator.len);
@@ -104,6 +135,7 @@ static void answered(void *arg, pt_err err, struct slice results)
 	result.message = error_text(result.err);
 	TAILQ_REMOVE(&call->owner->sent, call, link);
 	call->done(call->arg, &result);
+	buf_free(&data);
 	free(call);
 }
 

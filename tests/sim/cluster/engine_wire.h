@@ -6,6 +6,7 @@
 #define ENGINE_PROGRAM 0x20005049
 #define ENGINE_MAX_RECORD_BYTES (ENGINE_MAX_IO_BYTES + 4 * KIB)
 
-/* The locator is sent as the name. */
-void engine_request_decode(struct slice bytes, struct engine_request *request, uint64_t *sent_us);
+/* The locator is sent as the name. The request borrows `data`, which starts empty. */
+void engine_request_decode(struct slice bytes, struct engine_request *request, struct buf *data,
+			   uint64_t *sent_us);
 void engine_result_encode(struct buf *out, const struct engine_result *result);

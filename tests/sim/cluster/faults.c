@@ -7,6 +7,8 @@
 #define MAX_FAULTS_PER_STORM 4
 #define MAX_GAP_MS 800
 #define MIN_CALM_MS 600
+#define MAX_CALM_MS 3000
+#define LONG_RUN_MS 20000
 
 static struct mds_host *pick_node(void)
 {
@@ -67,7 +69,8 @@ static void hand_over(void)
 
 static void cut_off_node(void)
 {
-	node_cut_off(pick_node());
+	if (cluster.shape.node_count > 1)
+		node_cut_off(pick_node());
 }
 
 static void cut_links(void)
@@ -125,6 +128,8 @@ static struct {
 	struct user *user;
 	uint64_t until_ms;
 } exile;
+/* Until then others should work, so that the exile comes back among them. */
+static uint64_t doom_ends_ms;
 
 static void doom_user(void)
 {
@@ -140,6 +145,7 @@ static void doom_user(void)
 	}
 	exile.user = user;
 	exile.until_ms = now_ms() + LEASE_MS + random_below(LEASE_MS / 2);
+	doom_ends_ms = exile.until_ms + MAX_GAP_MS;
 }
 
 static void keep_exile_out(void)
@@ -170,38 +176,96 @@ static struct mix pick_mix(void)
 	return mix;
 }
 
+static void strike(void (*fault)(void))
+{
+	uint64_t injuries = cluster.injuries;
+	fault();
+	if (cluster.injuries == injuries)
+		reset_connections(); /* It had nothing to strike at. */
+	cluster.faults++;
+}
+
 static void storm(const struct mix *mix)
 {
 	for (uint64_t left = 1 + random_below(MAX_FAULTS_PER_STORM); left > 0; left--) {
-		mix->faults[random_below(mix->count)]();
+		strike(mix->faults[random_below(mix->count)]);
 		keep_exile_out();
 		sleep_ms(random_below(MAX_GAP_MS));
 	}
 }
 
-void faults_strike_for(uint64_t ms)
+struct span {
+	struct fault_quota quota;
+	uint64_t start_ms, operations_before, faults_before;
+};
+
+static bool is_over(const struct span *span)
 {
+	return now_ms() >= span->start_ms + span->quota.ms &&
+	       cluster.operations >= span->operations_before + span->quota.operations &&
+	       cluster.faults >= span->faults_before + span->quota.faults &&
+	       (!span->quota.operations || now_ms() >= doom_ends_ms);
+}
+
+/* By time too, since a lasting fault may hold the work up. */
+static bool is_before(const struct span *span, uint64_t percent)
+{
+	const struct fault_quota *quota = &span->quota;
+	if (quota->operations &&
+	    cluster.operations >= span->operations_before + quota->operations * percent / 100)
+		return false;
+	return now_ms() < span->start_ms + (quota->ms ? quota->ms : LONG_RUN_MS) * percent / 100;
+}
+
+/* It lasts longer while the work is behind the faults. */
+static void calm(const struct span *span)
+{
+	const struct fault_quota *quota = &span->quota;
+	uint64_t start_ms = now_ms(), least_ms = MIN_CALM_MS + random_below(800);
+	if (!quota->operations) {
+		sleep_ms(least_ms);
+		return;
+	}
+	uint64_t due = span->operations_before + (cluster.faults - span->faults_before) *
+							 quota->operations / (quota->faults + 2);
+	due = MIN(due, span->operations_before + quota->operations);
+	while (!is_over(span) &&
+	       now_ms() < start_ms + (cluster.operations < due ? MAX_CALM_MS : least_ms))
+		sleep_ms(50);
+}
+
+void faults_strike(struct fault_quota quota)
+{
+	const struct span span = { quota, now_ms(), cluster.operations, cluster.faults };
 	struct mix mix = pick_mix();
 	bool data_servers_get_no_rest = chance(25);
 	/* A node that stays down for long comes back to a trimmed log. */
 	struct mds_host *absent = chance(40) && cluster.shape.node_count > 1 ? pick_node() : NULL;
 	struct data_server *unplugged = chance(15) ? pick_data_server() : NULL;
 	exile.user = NULL;
-	for (uint64_t start_ms = now_ms(); now_ms() < start_ms + ms;) {
+	doom_ends_ms = 0;
+	while (!is_over(&span)) {
+		CHECK(now_ms() < span.start_ms + quota.ms + PATIENCE_MS + 100 * quota.operations,
+		      "the users make no progress");
 		storm(&mix);
 		log_info("all faults end");
 		cluster_heal();
 		keep_exile_out();
 		if (data_servers_get_no_rest)
 			lose_and_delay_data_calls();
-		if (unplugged && now_ms() < start_ms + ms / 2)
+		if (unplugged && is_before(&span, 50))
 			sim_net_isolate(unplugged->host);
-		if (absent && now_ms() < start_ms + ms * 2 / 3)
+		if (absent && is_before(&span, 80))
 			node_cut_off(absent);
-		sleep_ms(MIN_CALM_MS + random_below(800));
+		calm(&span);
 	}
 	cluster_heal();
 	for (size_t i = 0; i < user_count(); i++)
 		if (user_at(i)->doomed)
 			user_vanish(user_at(i));
+}
+
+void faults_strike_for(uint64_t ms)
+{
+	faults_strike((struct fault_quota){ .ms = ms });
 }

@@ -1,6 +1,7 @@
 #include "tests/sim/cluster/seeds.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +11,18 @@
 
 #include <cmocka.h>
 
+/* Page faults would take a fifth of the time. So the heap never shrinks, and has huge pages. */
+static void prepare_heap(void)
+{
+	enum { HEAP_BYTES = 30 * MIB };
+	mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+	mallopt(M_TRIM_THRESHOLD, GIB);
+	uint8_t *heap = mem_alloc(HEAP_BYTES);
+	size_t skipped = -(uintptr_t)heap % (size_t)getpagesize();
+	(void)madvise(heap + skipped, HEAP_BYTES - skipped, MADV_HUGEPAGE);
+	free(heap);
+}
+
 static bool seed_passes(uint64_t seed, void (*run)(uint64_t seed, void *totals), void *totals)
 {
 	fflush(NULL);
@@ -17,6 +30,7 @@ static bool seed_passes(uint64_t seed, void (*run)(uint64_t seed, void *totals),
 	if (child == 0) {
 		for (int number = 1; number < SIGRTMIN; number++)
 			signal(number, SIG_DFL); /* Else cmocka would go on in the child. */
+		prepare_heap();
 		run(seed, totals);
 		exit(0);
 	}
@@ -29,27 +43,33 @@ static bool seed_passes(uint64_t seed, void (*run)(uint64_t seed, void *totals),
 	return status == 0;
 }
 
-static uint64_t number_from(const char *variable, uint64_t otherwise)
+uint64_t seeds_setting(const char *variable, uint64_t otherwise)
 {
 	const char *text = getenv(variable);
 	return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
-uint64_t seeds_run(uint64_t default_count, void (*run)(uint64_t seed, void *totals), void *totals,
-		   size_t totals_size)
+struct seeds_outcome seeds_run(const struct seeds *seeds, void *totals)
 {
-	uint64_t first = number_from("PONTOON_SIM_SEED", 1);
-	uint64_t count = number_from("PONTOON_SIM_SEEDS", number_from("PONTOON_QUICK", 0)
-								  ? howmany(default_count, 10)
-								  : default_count);
-	void *shared =
-		mmap(NULL, totals_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	uint64_t first = seeds_setting("PONTOON_SIM_SEED", 1);
+	bool is_quick = seeds_setting("PONTOON_QUICK", 0);
+	uint64_t end = first + seeds_setting("PONTOON_SIM_SEEDS",
+					     howmany(seeds->default_count, is_quick ? 10 : 1));
+	struct seeds_outcome outcome = {
+		.count = end - first,
+		.is_default = !getenv("PONTOON_SIM_SEED") && end - first >= seeds->default_count,
+	};
+	void *shared = mmap(NULL, seeds->totals_size, PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	assert_ptr_not_equal(shared, MAP_FAILED);
-	uint64_t failures = 0;
-	for (uint64_t seed = first; seed < first + count; seed++)
-		failures += !seed_passes(seed, run, shared);
-	memcpy(totals, shared, totals_size);
-	munmap(shared, totals_size);
-	assert_int_equal(failures, 0);
-	return count;
+	for (uint64_t seed = first; seed < end; seed++)
+		outcome.failures += !seed_passes(seed, seeds->run, shared);
+	for (const uint64_t *seed = seeds->once_failed; outcome.is_default && *seed; seed++)
+		if (*seed >= end) {
+			outcome.failures += !seed_passes(*seed, seeds->run, shared);
+			outcome.count++;
+		}
+	memcpy(totals, shared, seeds->totals_size);
+	munmap(shared, seeds->totals_size);
+	return outcome;
 }

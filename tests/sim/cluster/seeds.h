@@ -4,7 +4,21 @@
 
 #include "common/base.h"
 
+struct seeds {
+	uint64_t default_count;
+	/* Those that have ever failed, which a default run adds. The list ends with 0. */
+	const uint64_t *once_failed;
+	void (*run)(uint64_t seed, void *totals);
+	size_t totals_size;
+};
+
+struct seeds_outcome {
+	uint64_t count, failures;
+	bool is_default; /* Nothing in the environment has chosen the seeds. */
+};
+
 /* Each seed has a process of its own, so that a crash or a leak is put down to it. All of them add
- * to `totals`, which starts as zeros. Fails the test if a seed fails, and returns their number. */
-uint64_t seeds_run(uint64_t default_count, void (*run)(uint64_t seed, void *totals), void *totals,
-		   size_t totals_size);
+ * to `totals`, which starts as zeros. */
+struct seeds_outcome seeds_run(const struct seeds *seeds, void *totals);
+/* The number in an environment variable. */
+uint64_t seeds_setting(const char *variable, uint64_t otherwise);

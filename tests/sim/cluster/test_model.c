@@ -18,6 +18,8 @@
 #define STEPS 250
 #define FAULTS_MS 4000
 
+static const uint64_t once_failed[] = { 0 };
+
 static bool is_over;
 
 static void work(void *arg UNUSED)
@@ -85,14 +87,16 @@ static void run_seed(uint64_t seed, void *totals)
 static void the_cluster_agrees_with_the_model(void **state UNUSED)
 {
 	struct forest_totals totals;
-	uint64_t count = seeds_run(DEFAULT_SEEDS, run_seed, &totals, sizeof(totals));
-	print_message("%" PRIu64 " seeds: compared %" PRIu64 " files, %" PRIu64
-		      " versions, %" PRIu64 " differences, %" PRIu64 " promises of space; %" PRIu64
-		      " rollbacks, %" PRIu64 " restores, %" PRIu64 " deep clones, %" PRIu64
-		      " terms\n",
+	struct seeds_outcome outcome = seeds_run(
+		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_seed, sizeof(totals) }, &totals);
+	uint64_t count = outcome.count;
+	print_message("totals: seeds=%" PRIu64 " files_compared=%" PRIu64 " versions=%" PRIu64
+		      " differences=%" PRIu64 " promises_of_space=%" PRIu64 " rollbacks=%" PRIu64
+		      " restores=%" PRIu64 " deep_clones=%" PRIu64 " terms=%" PRIu64 "\n",
 		      count, totals.files, totals.versions, totals.differences, totals.promises,
 		      totals.rollbacks, totals.restores, totals.deep_clones, totals.terms);
-	if (count < DEFAULT_SEEDS)
+	assert_int_equal(outcome.failures, 0);
+	if (!outcome.is_default)
 		return;
 	assert_true(totals.files > 50 * count && totals.terms > count && totals.fscks > count);
 	assert_true(totals.rollbacks > count && totals.restores > count && totals.deep_clones);

@@ -12,8 +12,12 @@
 #include "tests/sim/cluster/seeds.h"
 #include "tests/sim/cluster/workload.h"
 
-#define DEFAULT_SEEDS 20
-#define FAULTS_MS 20000
+#define DEFAULT_SEEDS 60
+#define OPERATIONS 1000
+#define OPERATIONS_PER_FAULT 200
+
+/* test_found.c has what they showed. */
+static const uint64_t once_failed[] = { 59, 0 };
 
 static const struct workload *const workloads[] = { &names_workload, &data_workload,
 						    &locks_workload, &copies_workload,
@@ -21,7 +25,8 @@ static const struct workload *const workloads[] = { &names_workload, &data_workl
 
 struct totals {
 	uint64_t judged[ARRAY_LEN(workloads)];
-	uint64_t terms, checkpoints, resends, recalls, late_calls, fenced_calls;
+	uint64_t operations, faults, leader_changes, simulated_ms;
+	uint64_t checkpoints, resends, recalls, late_calls, fenced_calls;
 	uint64_t direct_bytes, relayed_bytes;
 	uint64_t complete_fscks;
 };
@@ -45,7 +50,7 @@ static void add_users(void)
 
 static void keep_checking(void *totals)
 {
-	for (; workloads_are_running(); sleep_ms(200))
+	for (; workloads_are_running(); workloads_pause(300))
 		((struct totals *)totals)->complete_fscks += audit_fsck(4 + random_below(12));
 }
 
@@ -56,7 +61,9 @@ static bool work_is_over(void)
 
 static void add_up(struct totals *totals)
 {
-	totals->terms += map_count(&cluster.leaders);
+	totals->faults += cluster.faults;
+	totals->leader_changes += map_count(&cluster.leaders) - 1;
+	totals->simulated_ms += now_ms();
 	totals->checkpoints += cluster.checkpoints_installed;
 	for (size_t i = 0; i < user_count(); i++) {
 		const struct client_stats *stats = user_stats(user_at(i));
@@ -81,13 +88,17 @@ static uint64_t run_seed(uint64_t seed, struct totals *totals)
 	size_t workers = user_count();
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
 		workloads[i]->prepare(user_at(0));
-	workloads_set_running(true);
+	uint64_t operations = seeds_setting("PONTOON_SIM_OPERATIONS", OPERATIONS);
+	workloads_start(operations);
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
 		for (size_t user = 0; user < workers; user++)
 			fiber_spawn(workloads[i]->work, user_at(user));
 	fiber_spawn(keep_checking, totals);
-	faults_strike_for(FAULTS_MS);
-	workloads_set_running(false);
+	uint64_t operations_before = cluster.operations;
+	faults_strike((struct fault_quota){ .operations = operations,
+					    .faults = operations / OPERATIONS_PER_FAULT });
+	totals->operations += cluster.operations - operations_before;
+	workloads_stop();
 	run_until(work_is_over, "the users' last calls");
 	moves_finish();
 	audit_cluster();
@@ -118,7 +129,7 @@ static void expect_coverage(const struct totals *totals, uint64_t seeds)
 						 : workloads[i] == &copies_workload ? 5
 										    : 30) *
 							seeds);
-	assert_true(totals->terms > 2 * seeds && totals->resends > seeds &&
+	assert_true(totals->leader_changes > seeds && totals->resends > seeds &&
 		    totals->recalls > seeds);
 	assert_true(totals->checkpoints && totals->late_calls && totals->fenced_calls);
 	assert_true(totals->direct_bytes && totals->relayed_bytes);
@@ -128,15 +139,22 @@ static void expect_coverage(const struct totals *totals, uint64_t seeds)
 static void the_cluster_keeps_its_promises_under_faults(void **state UNUSED)
 {
 	struct totals totals;
-	uint64_t count = seeds_run(DEFAULT_SEEDS, run_and_add_up, &totals, sizeof(totals));
-	print_message("%" PRIu64 " seeds: judged %" PRIu64 " names, %" PRIu64 " reads, %" PRIu64
-		      " locks, %" PRIu64 " copies; %" PRIu64 " terms, %" PRIu64
-		      " checkpoints installed, %" PRIu64 " resends, %" PRIu64 " recalls, %" PRIu64
-		      " late and %" PRIu64 " fenced calls\n",
-		      count, totals.judged[0], totals.judged[1], totals.judged[2], totals.judged[3],
-		      totals.terms, totals.checkpoints, totals.resends, totals.recalls,
-		      totals.late_calls, totals.fenced_calls);
-	if (count >= DEFAULT_SEEDS)
+	struct seeds_outcome outcome = seeds_run(
+		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_and_add_up, sizeof(totals) },
+		&totals);
+	uint64_t count = outcome.count;
+	print_message("totals: seeds=%" PRIu64 " operations=%" PRIu64 " faults=%" PRIu64
+		      " leader_changes=%" PRIu64 " late_calls=%" PRIu64
+		      " simulated_seconds=%" PRIu64 "\n",
+		      count, totals.operations, totals.faults, totals.leader_changes,
+		      totals.late_calls, totals.simulated_ms / 1000);
+	print_message("judged %" PRIu64 " names, %" PRIu64 " reads, %" PRIu64 " locks, %" PRIu64
+		      " copies; %" PRIu64 " checkpoints installed, %" PRIu64 " resends, %" PRIu64
+		      " recalls, %" PRIu64 " fenced calls\n",
+		      totals.judged[0], totals.judged[1], totals.judged[2], totals.judged[3],
+		      totals.checkpoints, totals.resends, totals.recalls, totals.fenced_calls);
+	assert_int_equal(outcome.failures, 0);
+	if (outcome.is_default)
 		expect_coverage(&totals, count);
 }
 

@@ -35,6 +35,7 @@ pt_err call_await(struct user *user, struct outcome *outcome)
 		raw_repeat_last_request(user);
 	wait_for(&outcome->done);
 	LIST_REMOVE(outcome, link);
+	cluster.operations += user->client != NULL;
 	return outcome->err;
 }
 

@@ -25,7 +25,10 @@ void moves_finish(void);
 
 /* Pauses for a moment. Returns false once the run is over, or the user is doomed. */
 bool keeps_working(const struct user *user);
-void workloads_set_running(bool running);
+/* After so many operations, users pause for longer, while the run waits for its faults. */
+void workloads_start(uint64_t operations);
+void workloads_stop(void);
+void workloads_pause(uint64_t ms);
 bool workloads_are_running(void);
 
 /* The end of something that has not been seen to end. */

@@ -1,1 +1,1 @@
-pontoon_library(sim_env LINK pt_common)
+pontoon_library(sim_env LINK pt_common PACKAGES libxxhash)

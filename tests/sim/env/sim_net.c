@@ -14,9 +14,9 @@ enum {
 struct packet {
 	enum packet_type { PACKET_ESTABLISHED, PACKET_DATA, PACKET_CLOSE } type;
 	uint64_t arrives_us;
+	struct buf bytes;
 	size_t len, delivered;
 	TAILQ_ENTRY(packet) link;
-	uint8_t bytes[];
 };
 
 struct end {
@@ -89,15 +89,15 @@ static void schedule_arrival(struct end *end, uint64_t extra_us)
 					   extra_us);
 }
 
-static void transmit(struct end *to, enum packet_type type, struct slice bytes)
+/* Takes `bytes` over. */
+static void transmit(struct end *to, enum packet_type type, struct buf bytes)
 {
 	struct sim_world *world = to->connection->world;
-	struct packet *packet = mem_alloc(sizeof(*packet) + bytes.len);
+	struct packet *packet = mem_alloc(sizeof(*packet));
 	*packet = (struct packet){ .type = type,
 				   .arrives_us = world->now_us + sim_draw(world, world->latency),
+				   .bytes = bytes,
 				   .len = bytes.len };
-	if (bytes.len)
-		memcpy(packet->bytes, bytes.data, bytes.len);
 	TAILQ_INSERT_TAIL(&to->incoming, packet, link);
 	to->incoming_bytes += bytes.len;
 	schedule_arrival(to, 0);
@@ -106,13 +106,14 @@ static void transmit(struct end *to, enum packet_type type, struct slice bytes)
 static void transmit_close(struct end *to)
 {
 	if (to->process && to->state != END_DEAD)
-		transmit(to, PACKET_CLOSE, slice_of(NULL, 0));
+		transmit(to, PACKET_CLOSE, (struct buf){ 0 });
 }
 
 static void drop_packet(struct end *end, struct packet *packet)
 {
 	end->incoming_bytes -= packet->len - packet->delivered;
 	TAILQ_REMOVE(&end->incoming, packet, link);
+	buf_free(&packet->bytes);
 	free(packet);
 }
 
@@ -193,8 +194,11 @@ static void send_what_fits(struct end *end)
 	size_t len = MIN(end->unsent.len, WINDOW_BYTES - end->other->incoming_bytes);
 	if (len == 0)
 		return;
-	transmit(end->other, PACKET_DATA, slice_of(end->unsent.data, len));
-	buf_consume(&end->unsent, len);
+	struct buf bytes = end->unsent;
+	end->unsent = (struct buf){ 0 };
+	buf_put(&end->unsent, bytes.data + len, bytes.len - len);
+	bytes.len = len;
+	transmit(end->other, PACKET_DATA, bytes);
 	if (end->timeout.state == EVENT_IDLE)
 		start_timeout(end);
 }
@@ -231,7 +235,12 @@ static void deliver_data(struct end *end)
 	while (packet && packet->type == PACKET_DATA && packet->arrives_us <= world->now_us &&
 	       chunk.len < limit) {
 		size_t len = MIN(packet->len - packet->delivered, limit - chunk.len);
-		buf_put(&chunk, packet->bytes + packet->delivered, len);
+		if (chunk.len == 0 && len == packet->len) {
+			chunk = packet->bytes;
+			packet->bytes = (struct buf){ 0 };
+		} else {
+			buf_put(&chunk, packet->bytes.data + packet->delivered, len);
+		}
 		packet->delivered += len;
 		end->incoming_bytes -= len;
 		if (packet->delivered == packet->len)
@@ -318,8 +327,8 @@ static void on_syn(struct event *event)
 		return;
 	}
 	server->state = END_ACCEPTING;
-	transmit(client, PACKET_ESTABLISHED, slice_of(NULL, 0));
-	transmit(server, PACKET_ESTABLISHED, slice_of(NULL, 0));
+	transmit(client, PACKET_ESTABLISHED, (struct buf){ 0 });
+	transmit(server, PACKET_ESTABLISHED, (struct buf){ 0 });
 }
 
 static void init_end(struct end *end, struct connection *connection, struct end *other,

@@ -1,4 +1,6 @@
 /* The event queue, randomness and the trace. */
+#include <xxhash.h>
+
 #include "tests/sim/env/sim_private.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15U
@@ -74,12 +76,7 @@ void sim_trace_number(struct sim_world *world, uint64_t number)
 
 void sim_world_trace_add(struct sim_world *world, struct slice bytes)
 {
-	sim_trace_number(world, bytes.len);
-	size_t at = 0;
-	for (; at + 8 <= bytes.len; at += 8)
-		sim_trace_number(world, load_u64(bytes.data + at));
-	for (; at < bytes.len; at++)
-		sim_trace_number(world, bytes.data[at]);
+	sim_trace_number(world, XXH3_64bits(bytes.data, bytes.len));
 }
 
 static bool is_earlier(const struct event *a, const struct event *b)
