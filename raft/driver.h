@@ -11,10 +11,18 @@
 #include "raft/wire.h"
 
 /* What we know of another member. */
+/* Whether a member applies what has committed. */
+struct pace {
+	uint64_t goal_index; /* Had committed `waited_ms` ago. */
+	uint64_t waited_ms;
+	bool behind;
+};
+
 struct peer {
 	uint64_t id;
 	uint64_t heard_ms, applied_index;
 	bool heard;
+	struct pace pace;
 	/* As leader: the entries that the core has told us to send and that have not left yet. */
 	uint64_t feed_next, feed_end;
 };
@@ -67,6 +75,7 @@ struct replica {
 	struct request request;
 
 	struct peer peers[REPLICA_MAX_MEMBERS];
+	struct pace own_pace;
 	STAILQ_HEAD(, held_message) held;
 	size_t held_bytes;
 
@@ -145,6 +154,10 @@ void trim_install_checkpoint(struct replica *r);
 struct peer *peers_find(struct replica *r, uint64_t id);
 bool peers_can_reach(const struct replica *r, uint64_t id);
 uint64_t peers_applied_index(const struct replica *r, uint64_t id);
+/* At each tick. It counts those and not the time, so that a stall of ours is held against nobody.
+ */
+void peers_judge_pace(struct replica *r, uint64_t tick_ms);
+bool peers_is_behind(const struct replica *r, uint64_t id);
 /* 0 unless a leader has been heard from lately. */
 uint64_t peers_leader(const struct replica *r);
 enum refusal peers_admit(void *arg, const struct hello *hello);

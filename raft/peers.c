@@ -5,6 +5,10 @@
 #include "common/log.h"
 
 #define SILENT_TIMEOUTS 2 /* Election timeouts after which a member counts as unreachable. */
+/* A member falls behind when it takes the first to apply an entry, and recovers within the second.
+ */
+#define BEHIND_MS 10000
+#define CAUGHT_UP_MS 2000
 
 static const struct peer *tracked(const struct replica *r, uint64_t id)
 {
@@ -44,6 +48,34 @@ uint64_t peers_applied_index(const struct replica *r, uint64_t id)
 		return r->applied_index;
 	const struct peer *peer = tracked(r, id);
 	return peer ? peer->applied_index : 0;
+}
+
+void peers_judge_pace(struct replica *r, uint64_t tick_ms)
+{
+	const struct roster *roster = driver_roster(r);
+	uint64_t newest = r->commit_index;
+	for (size_t i = 0; i < roster->count; i++)
+		newest = MAX(newest, peers_applied_index(r, roster->seats[i].member.id));
+	for (size_t i = 0; i < roster->count; i++) {
+		uint64_t id = roster->seats[i].member.id;
+		struct pace *pace = id == r->id ? &r->own_pace : &peers_find(r, id)->pace;
+		/* Its report is up to a tick old, and so is our look at it. */
+		uint64_t grace_ms = 2 * tick_ms;
+		pace->waited_ms += tick_ms;
+		if (peers_applied_index(r, id) < pace->goal_index)
+			pace->behind |= pace->waited_ms >= BEHIND_MS + grace_ms;
+		else
+			*pace = (struct pace){
+				.goal_index = newest,
+				.behind = pace->behind && pace->waited_ms > CAUGHT_UP_MS + grace_ms
+			};
+	}
+}
+
+bool peers_is_behind(const struct replica *r, uint64_t id)
+{
+	const struct peer *peer = tracked(r, id);
+	return id == r->id ? r->own_pace.behind : peer && peer->pace.behind;
 }
 
 uint64_t peers_leader(const struct replica *r)

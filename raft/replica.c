@@ -18,6 +18,7 @@ static void tick(void *arg)
 	env_timer_start(r->tick_timer, r->election_timeout_ms / 2);
 	const struct roster *roster = driver_roster(r);
 	transport_maintain(r->transport, roster);
+	peers_judge_pace(r, r->election_timeout_ms / 2);
 	for (size_t i = 0; i < roster->count; i++)
 		if (roster->seats[i].member.id != r->id)
 			peers_send_status(r, roster->seats[i].member.id);
@@ -331,10 +332,12 @@ void replica_status(const struct replica *r, struct replica_status *status)
 					   .refusal = peers_refusal_text(r->image->state.refusal) };
 	for (size_t i = 0; i < roster->count; i++) {
 		const struct seat *seat = &roster->seats[i];
-		status->members[i] = (struct member_status){ .member = seat->member,
-							     .voter = seat->voter,
-							     .role = role_of(r, seat),
-							     .applied_index = peers_applied_index(
-								     r, seat->member.id) };
+		status->members[i] =
+			(struct member_status){ .member = seat->member,
+						.voter = seat->voter,
+						.role = role_of(r, seat),
+						.behind = peers_is_behind(r, seat->member.id),
+						.applied_index =
+							peers_applied_index(r, seat->member.id) };
 	}
 }

@@ -96,6 +96,7 @@ struct member_status {
 	bool voter;
 	enum member_role role;
 	uint64_t applied_index; /* As last heard. */
+	bool behind;		/* It answers, but has long failed to apply what has committed. */
 };
 
 /* This node's own picture, which needs no leader. */

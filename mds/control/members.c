@@ -86,7 +86,7 @@ pt_err list_members(struct control_call *call, struct error *error UNUSED)
 
 static bool keeps_up(const struct replica_status *raft, const struct member_status *member)
 {
-	return member->role != MEMBER_UNREACHABLE &&
+	return member->role != MEMBER_UNREACHABLE && !member->behind &&
 	       member->applied_index + 1 >= raft->first_index &&
 	       member->applied_index + MAX_LAG_ENTRIES >= raft->commit_index;
 }

@@ -89,6 +89,11 @@ static void survey_members(struct survey *survey)
 				    "%s%s", survey->missing++ ? ", " : "", member->name);
 		if (member->id == survey->raft.leader_id && status->role != MEMBER_UNREACHABLE)
 			survey->leader = member;
+		if (status->voter && status->behind && status->role != MEMBER_UNREACHABLE)
+			remark(survey->reasons,
+			       "%s has fallen behind, so it cannot stand in for another metadata "
+			       "server; unless it is catching up after an absence, check its disk",
+			       member->name);
 		if (!status->voter)
 			remark(survey->warnings, "%s does not vote until it has %scaught up",
 			       member->name,
