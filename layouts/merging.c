@@ -76,11 +76,6 @@ bool client_hides_layout_errors(struct slice implementation)
 					   !client_drops_direct_writes(implementation));
 }
 
-bool client_caches_data(struct slice implementation)
-{
-	return !is_ours(implementation);
-}
-
 struct range grantable_range(struct range segment, bool merges_soundly)
 {
 	INVARIANT(segment.end - segment.start > MERGE_GAP_BYTES);

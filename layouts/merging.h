@@ -27,6 +27,4 @@ bool client_drops_direct_writes(struct slice implementation);
  * most programs answer by trying again for ever. So such a client is sent to the metadata server,
  * and gets the error from its WRITE. */
 bool client_hides_layout_errors(struct slice implementation);
-/* Ours does not. Others are taken to, as Linux does. */
-bool client_caches_data(struct slice implementation);
 struct range grantable_range(struct range segment, bool merges_soundly);

@@ -118,8 +118,8 @@ nfs_status stateid_check_sequence(const stateid4 *stateid, const struct state *s
 				  enum sequence_rule rule);
 /* Checks that the stateid, which may be a special one, allows I/O on the current file. */
 nfs_status stateid_check_io(struct compound *c, const stateid4 *stateid, bool writing);
-/* A caching client that had the current file open for writing in a rollback still holds what it
- * was, and would write that back. So it may not write there until it has closed the file. */
+/* A client that had the current file open for writing in a rollback would write what belongs to the
+ * file as it was. So it may not write there until it has closed the file. */
 nfs_status compound_check_not_rolled_back(struct compound *c);
 /* Appends the state's stateid to the reply, and makes it the current one. */
 void stateid_reply(struct compound *c, const struct state *state);

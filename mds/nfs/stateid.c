@@ -71,11 +71,7 @@ nfs_status compound_check_not_rolled_back(struct compound *c)
 	while (!stale && states_next(&cursor, &open))
 		stale = (open.access & SHARE_WRITE) && open.branch != object->volume.branch;
 	states_close(&cursor);
-	if (!stale)
-		return NFS_OK;
-	struct client client;
-	CHECK(compound_client(c, &client));
-	return NFS_STATUS(client_caches_data(client.implementation) ? NFS4ERR_STALE : NFS4_OK);
+	return NFS_STATUS(stale ? NFS4ERR_STALE : NFS4_OK);
 }
 
 nfs_status stateid_check_io(struct compound *c, const stateid4 *stateid, bool writing)

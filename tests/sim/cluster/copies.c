@@ -228,10 +228,15 @@ static void clone_by_nfs(struct capture *capture)
 	     CLIENT_OPEN_READ, 0);
 	MUST(user, &to, client_open, user->client, &data_model.root, capture->name,
 	     CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, 0644);
-	DO(user, client_clone, from.file, to.file, 0, 0);
-	note_clone(capture, source);
+	struct outcome cloned = { 0 };
+	/* For a data server that is down. */
+	bool refused = CALL(user, &cloned, client_clone, from.file, to.file, 0, 0) == PT_ERR_IO;
+	if (!refused && succeeded(user, &cloned, "clone"))
+		note_clone(capture, source);
 	DO(user, client_close, from.file);
 	DO(user, client_close, to.file);
+	if (refused)
+		DO(user, client_remove, user->client, &data_model.root, capture->name);
 }
 
 static void fill(struct capture *capture)
@@ -263,8 +268,10 @@ static void roll_back(struct capture *capture)
 					   buf_slice(&capture->images[i].windows[window]));
 		file_model_truncate(file, model.direct, capture->images[i].size);
 	}
+	data_model.rolled_back = NEVER;
 	bool done = was_done(API(NULL, "POST /v1/volumes/%s/snapshots/%s/rollback {'force':true}",
 				 data_model.volume, capture->name));
+	data_model.rolled_back = tick();
 	for (size_t i = 0; i < capture->image_count; i++)
 		(done ? file_model_synced : file_model_refused)(&data_model.files[i], model.direct);
 }

@@ -13,6 +13,8 @@ struct visit {
 	struct file_model *model;
 	struct client_file *file;
 	struct client_handle handle;
+	bool writes;
+	uint64_t began;
 };
 
 struct range data_window(size_t boundary)
@@ -31,9 +33,18 @@ static uint64_t pick_cell(struct range range)
 	return range.start + random_below((range.end - range.start) / CELL_BYTES) * CELL_BYTES;
 }
 
+/* A forced rollback turns away those who have the file open for writing. */
+static bool went_well(const struct visit *visit, const struct outcome *outcome, const char *what)
+{
+	if (outcome->err != PT_ERR_STALE || !visit->writes || data_model.rolled_back < visit->began)
+		return succeeded(visit->user, outcome, what);
+	file_model_undone(visit->model, visit->user);
+	return false;
+}
+
 static void note_sync(const struct visit *visit, const struct outcome *outcome, const char *what)
 {
-	if (succeeded(visit->user, outcome, what) && !visit->user->doomed)
+	if (went_well(visit, outcome, what) && !visit->user->doomed)
 		file_model_synced(visit->model, visit->user);
 }
 
@@ -46,7 +57,7 @@ static void write_some(struct visit *visit)
 	struct outcome outcome = { 0 };
 	file_model_write(visit->model, visit->user, range, &data);
 	CALL(visit->user, &outcome, client_write, visit->file, range.start, buf_slice(&data));
-	succeeded(visit->user, &outcome, "write");
+	went_well(visit, &outcome, "write");
 	buf_free(&data);
 }
 
@@ -74,7 +85,7 @@ static void read_range(struct visit *visit, struct range range, struct buf *data
 	log_debug("user %zu reads %s at %" PRIu64, visit->user->number, visit->model->name,
 		  range.start);
 	CALL(visit->user, &outcome, client_read, visit->file, range.start, range.end - range.start);
-	if (!succeeded(visit->user, &outcome, "read") || visit->user->doomed)
+	if (!went_well(visit, &outcome, "read") || visit->user->doomed)
 		return;
 	file_model_judge_read(visit->model, visit->user, began, range, buf_slice(data));
 	data_model.judged++;
@@ -92,7 +103,7 @@ static void check_attributes(struct visit *visit)
 	struct outcome outcome = { 0 };
 	uint64_t began = tick();
 	CALL(visit->user, &outcome, client_getattr, visit->user->client, &visit->handle);
-	if (!succeeded(visit->user, &outcome, "get attributes"))
+	if (!went_well(visit, &outcome, "get attributes"))
 		return;
 	file_model_judge_size(visit->model, began, outcome.attrs.size);
 	file_model_judge_change_attribute(visit->model, began, outcome.attrs.change);
@@ -101,9 +112,11 @@ static void check_attributes(struct visit *visit)
 static bool begin_visit(struct visit *visit, struct user *user, size_t file, unsigned flags)
 {
 	struct outcome opened = { 0 };
+	uint64_t began = tick();
 	CALL(user, &opened, client_open, user->client, &data_model.root,
 	     data_model.files[file].name, CLIENT_OPEN_READ | flags, 0644);
-	*visit = (struct visit){ user, &data_model.files[file], opened.file, opened.handle };
+	*visit = (struct visit){ user,		&data_model.files[file],   opened.file,
+				 opened.handle, flags & CLIENT_OPEN_WRITE, began };
 	return succeeded(user, &opened, "open");
 }
 
@@ -138,10 +151,8 @@ static void work(void *user)
 
 static void choose_volume(struct user *user)
 {
-	/* A forced rollback fails the writes of a client that is taken to cache data. */
-	data_model.is_apart = true;
-	for (size_t i = 0; i < user_count(); i++)
-		data_model.is_apart &= !user_at(i)->is_foreign;
+	data_model.is_apart = chance(70);
+	data_model.rolled_back = 0;
 	data_model.volume = data_model.is_apart ? "apart" : VOLUME_NAME;
 	if (data_model.is_apart)
 		API_MUST(NULL, "POST /v1/volumes {'name':'%s','segment_size':%d,'copies':%u}",

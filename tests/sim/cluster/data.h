@@ -9,7 +9,8 @@
 
 extern struct data_model {
 	const char *volume;
-	bool is_apart; /* No other workload uses the volume, so it may be rolled back. */
+	bool is_apart;	      /* No other workload uses the volume, so it may be rolled back. */
+	uint64_t rolled_back; /* The tick at which the last rollback ended; NEVER during one. */
 	struct client_handle root;
 	struct file_model files[FILES];
 	size_t files_in_use; /* The fewer, the more users meet. */

@@ -6,7 +6,7 @@
 static struct change *add(struct file_model *file, const struct user *user, struct range range)
 {
 	struct change *change = mem_alloc(sizeof(*change));
-	*change = (struct change){ file->newest, user, range, 0, tick(), NEVER };
+	*change = (struct change){ file->newest, user, range, 0, tick(), NEVER, false };
 	return file->newest = change;
 }
 
@@ -64,13 +64,32 @@ void file_model_refused(struct file_model *file, const struct user *user)
 	}
 }
 
+static void end_changes(struct file_model *file, const struct user *user, bool undone)
+{
+	uint64_t now = tick();
+	for (struct change *change = file->newest; change; change = change->older) {
+		if (change->user != user || change->ended != NEVER)
+			continue;
+		change->ended = now;
+		change->is_undone = undone;
+	}
+}
+
+void file_model_undone(struct file_model *file, const struct user *user)
+{
+	log_debug("user %zu is turned away from %s", user->number, file->name);
+	end_changes(file, user, true);
+}
+
 void file_model_synced(struct file_model *file, const struct user *user)
 {
 	log_debug("user %zu has synced %s", user->number, file->name);
-	uint64_t now = tick();
-	for (struct change *change = file->newest; change; change = change->older)
-		if (change->user == user && change->ended == NEVER)
-			change->ended = now;
+	end_changes(file, user, false);
+}
+
+static bool is_gone(const struct change *change, uint64_t began)
+{
+	return change->is_undone && change->ended < began;
 }
 
 /* A user's own changes take effect in order, and it sees them before they are synced. */
@@ -80,7 +99,7 @@ static bool may_show(const struct file_model *file, const struct user *reader, u
 	uint64_t replaced_before = 0;
 	bool replaced_by_owner[MAX_USERS + 1] = { false };
 	for (const struct change *change = file->newest; change; change = change->older) {
-		if (!range_contains(change->range, offset))
+		if (!range_contains(change->range, offset) || is_gone(change, began))
 			continue;
 		size_t owner = change->user ? change->user->number : 0;
 		if (change->stamp == stamp && change->ended > replaced_before &&
@@ -131,7 +150,7 @@ void file_model_judge_size(const struct file_model *file, uint64_t began, uint64
 {
 	uint64_t least = 0, most = 0, cut_before = 0;
 	for (const struct change *change = file->newest; change; change = change->older) {
-		if (change->ended < cut_before)
+		if (change->ended < cut_before || is_gone(change, began))
 			continue;
 		most = MAX(most, size_after(change));
 		if (change->ended < began && size_after(change) > least)
@@ -147,7 +166,7 @@ void file_model_judge_size(const struct file_model *file, uint64_t began, uint64
 void file_model_judge_change_attribute(struct file_model *file, uint64_t began, uint64_t attribute)
 {
 	const struct change *write = file->newest;
-	while (write && !(write->stamp && write->ended < began))
+	while (write && !(write->stamp && write->ended < began && !write->is_undone))
 		write = write->older;
 	for (const struct sighting *seen = file->sightings; seen; seen = seen->older) {
 		bool written_since = write && write->began > seen->told;

@@ -16,6 +16,7 @@ struct change {
 	struct range range; /* A truncation's has no end. */
 	uint64_t stamp;	    /* 0 for a truncation. */
 	uint64_t began, ended;
+	bool is_undone; /* It may have been there for a time, but not since it ended. */
 };
 
 /* A change attribute that someone was told. */
@@ -42,6 +43,8 @@ void file_model_rewrite(struct file_model *file, const struct user *user, uint64
 			struct slice data);
 /* The user's changes that are not yet synced were refused. */
 void file_model_refused(struct file_model *file, const struct user *user);
+/* They were refused, or a rollback has taken them back. */
+void file_model_undone(struct file_model *file, const struct user *user);
 /* All of the user's changes so far are acknowledged as durable. */
 void file_model_synced(struct file_model *file, const struct user *user);
 

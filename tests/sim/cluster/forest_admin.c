@@ -237,6 +237,25 @@ static void carry_holds_over(struct tree *tree)
 	}
 }
 
+/* All are refused before any is closed, since a user's opens of one file are one to the server. */
+static void turn_writers_away(struct tree *tree)
+{
+	for (struct hold *hold = forest.holds; hold < forest.holds + FOREST_HOLDS; hold++) {
+		if (!hold->user || hold->tree != tree || !hold->writes)
+			continue;
+		struct outcome outcome = { 0 };
+		CALL(hold->user, &outcome, client_setattr, hold->user->client, &hold->handle,
+		     (&(struct client_new_attrs){ .set_size = true, .size = 1 }));
+		CHECK(outcome.err == PT_ERR_STALE, "a writer from before a rollback gets: %s",
+		      error_text(outcome.err));
+		check_contents(hold, &tree_find(tree, hold->fileid)->contents,
+			       "a file rolled back");
+	}
+	for (struct hold *hold = forest.holds; hold < forest.holds + FOREST_HOLDS; hold++)
+		if (hold->user && hold->tree == tree && hold->writes)
+			hold_close(hold);
+}
+
 static void roll_back(void)
 {
 	const struct forest_snapshot *snapshot = forest_snapshot();
@@ -257,6 +276,7 @@ static void roll_back(void)
 	volume->tree.has_origin = true;
 	carry_holds_over(&volume->tree);
 	reap_orphans(&volume->tree);
+	turn_writers_away(&volume->tree);
 	forest.totals->rollbacks++;
 }
 

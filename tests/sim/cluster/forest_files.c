@@ -133,7 +133,12 @@ static void clone_range(const struct hold *from, const struct contents *source,
 	struct outcome outcome = { 0 };
 	log_debug("clone %" PRIu64 "..%" PRIu64 " of inode %" PRIu64 " into %" PRIu64, start, end,
 		  from->fileid, to->fileid);
-	CALL(to->user, &outcome, client_clone, from->file, to->file, start, count);
+	/* The source's data server may be down. */
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;
+	     CALL(to->user, &outcome, client_clone, from->file, to->file, start, count) ==
+		     PT_ERR_IO &&
+	     forest.has_faults && now_ms() < deadline_ms;)
+		sleep_ms(200);
 	CHECK(outcome.err == (fits ? PT_OK : PT_ERR_INVALID), "CLONE gives: %s",
 	      error_text(outcome.err));
 	if (!fits || start == end)

@@ -74,7 +74,6 @@ struct user *user_new(struct client_options options)
 	text_format(name, sizeof(name), "user%zu", count);
 	text_format(ip, sizeof(ip), "10.0.2.%zu", count);
 	*user = (struct user){ .number = count, .host = sim_host_new(cluster.world, name, ip) };
-	user->is_foreign = options.implementation != NULL;
 	options.servers.count = cluster.shape.node_count;
 	for (size_t i = 0; i < options.servers.count; i++)
 		options.servers.addresses[i] = sim_host_address(cluster.nodes[i].host, NFS_PORT);

@@ -15,7 +15,6 @@ struct user {
 	/* It has vanished, or is being kept from the servers for longer than its lease. Nothing is
 	 * promised to it any more. */
 	bool doomed;
-	bool is_foreign;	 /* It gives another implementation's name. */
 	bool spared;		 /* No random fault dooms it. */
 	unsigned repeat_percent; /* Of its requests, which the network delivers again later. */
 	struct client_stats last_stats;
