@@ -82,7 +82,7 @@ pt_err file_clone(struct request *request, const struct rpc_cred *cred, const st
 		return PT_ERR_INVALID;
 	if (!inode_is_read_only(source)) {
 		TRY(request_claim_both(request, target->id, source->id));
-		TRY(file_settle(request->mds, task, source));
+		TRY(file_settle(request->mds, task, source, &request->settle_by_ms));
 	}
 	TRY(request_claim(request, target->id, 0, UINT64_MAX, false));
 	TRY(sizes_refresh(request, target));

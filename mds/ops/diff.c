@@ -9,6 +9,8 @@
 #define KEYS_PER_STEP 256
 #define READS_PER_STEP 4096
 #define MAX_CHANGES_PER_KEY 3
+/* Bounds each walk toward the root. No path that a system call takes has more. */
+#define MAX_LEVELS 2048
 
 enum side { OLD, NEW };
 
@@ -45,13 +47,13 @@ static bool get_linked(struct diff *diff, enum side side, uint64_t number, struc
 	       inode->role == ROLE_PLAIN;
 }
 
-/* By its first name. */
+/* By its first name. What lies too deep to tell is taken to. */
 static bool reaches_root(struct diff *diff, enum side side, struct inode inode)
 {
-	while (inode.parent)
+	for (size_t levels = 0; inode.parent && levels < MAX_LEVELS; levels++)
 		if (!get_linked(diff, side, inode.parent, &inode))
 			return false;
-	return inode.id.inode == diff->roots[side]->id.inode;
+	return inode.parent || inode.id.inode == diff->roots[side]->id.inode;
 }
 
 static bool get_visible(struct diff *diff, enum side side, uint64_t number, struct inode *inode)
@@ -87,10 +89,17 @@ static char *path_of(struct diff *diff, enum side side, struct name name)
 {
 	struct buf backwards = { 0 }, path = { 0 };
 	struct inode above;
-	do {
+	for (size_t levels = 1;; levels++) {
 		put_reversed(&backwards, name.parent ? name.text : slice_of_text(""));
 		buf_put_u8(&backwards, '/');
-	} while (get_linked(diff, side, name.parent, &above) && (name = first_name(&above)).parent);
+		if (!get_linked(diff, side, name.parent, &above) || !above.parent)
+			break;
+		if (levels == MAX_LEVELS) {
+			put_reversed(&backwards, slice_of_text("..."));
+			break;
+		}
+		name = first_name(&above);
+	}
 	put_reversed(&path, buf_slice(&backwards));
 	buf_put_u8(&path, 0);
 	buf_free(&backwards);

@@ -68,26 +68,32 @@ static bool can_be_fenced(const struct fleet *fleet, const struct blob *blob)
 	return false;
 }
 
-static pt_err stop_writers(struct freeze *freeze, struct file_id file)
+/* PT_WAIT if the file has a blob that is yet to settle. */
+static pt_err begin_settling(const struct mds *mds, struct task *task, struct file_id file)
 {
 	struct blob blob;
-	if (!blob_find_changing(freeze->task, file, &blob))
+	if (!blob_find_changing(task, file, &blob))
 		return PT_OK;
-	if (!can_be_fenced(freeze->mds->fleet, &blob))
-		return refuse(freeze, file, PT_ERR_IO,
-			      "has been written, and no copy of that data can be fenced: bring its "
-			      "data server back ('pontoon explain' names it), or remove the file");
-	writers_stop(freeze->mds, freeze->task, file);
-	return PT_OK;
+	if (!can_be_fenced(mds->fleet, &blob))
+		return PT_ERR_IO;
+	writers_stop(mds, task, file);
+	return PT_WAIT;
 }
 
 static pt_err await_settled(struct freeze *freeze, struct file_id file)
 {
-	struct blob blob;
-	TRY(stop_writers(freeze, file));
-	return blob_find_changing(freeze->task, file, &blob)
-		       ? task_wait_for(freeze->task, file_topic(file))
-		       : PT_OK;
+	pt_err err = begin_settling(freeze->mds, freeze->task, file);
+	if (err == PT_ERR_IO)
+		return refuse(freeze, file, err,
+			      "has been written, and no copy of that data can be fenced: bring its "
+			      "data server back ('pontoon explain' names it), or remove the file");
+	return err == PT_WAIT ? task_wait_for(freeze->task, file_topic(file)) : err;
+}
+
+static pt_err stop_writers(struct freeze *freeze, struct file_id file)
+{
+	pt_err err = await_settled(freeze, file);
+	return err == PT_WAIT ? PT_OK : err;
 }
 
 static pt_err await_upkeep(struct freeze *freeze, struct file_id file)
@@ -194,21 +200,29 @@ void freeze_end(struct freeze **own)
 	*own = NULL;
 }
 
+pt_err file_settle(const struct mds *mds, struct task *task, const struct inode *inode,
+		   uint64_t *give_up_ms)
+{
+	uint64_t now_ms = env_now_ms(core_env(task->core));
+	pt_err err = begin_settling(mds, task, inode->id);
+	if (err == PT_OK && file_has_upkeep(task, inode))
+		err = PT_WAIT;
+	if (err != PT_WAIT) {
+		*give_up_ms = 0;
+		return err;
+	}
+	if (!*give_up_ms)
+		*give_up_ms = now_ms + MAX_FREEZE_MS;
+	if (now_ms >= *give_up_ms)
+		return PT_ERR_IO;
+	task_sleep(task, POLL_MS);
+	return task_wait_for(task, file_topic(inode->id));
+}
+
 pt_err freeze_file(struct request *request, const struct inode *inode)
 {
-	struct task *task = &request->task;
-	uint64_t now_ms = env_now_ms(core_env(task->core));
-	struct blob blob;
 	TRY(request_claim(request, inode->id, 0, UINT64_MAX, false));
-	if (blob_find_changing(task, inode->id, &blob) &&
-	    !can_be_fenced(request->mds->fleet, &blob))
-		return PT_ERR_IO;
-	pt_err err = file_settle(request->mds, task, inode);
-	if (err != PT_WAIT)
-		return err;
-	if (!request->settle_by_ms)
-		request->settle_by_ms = now_ms + MAX_FREEZE_MS;
-	return now_ms < request->settle_by_ms ? task_sleep(task, POLL_MS) : PT_ERR_IO;
+	return file_settle(request->mds, &request->task, inode, &request->settle_by_ms);
 }
 
 pt_err freeze_admit(struct request *request, struct file_id file, enum intent intent)

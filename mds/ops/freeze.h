@@ -19,7 +19,11 @@ pt_err freeze_step(struct freeze **freeze, struct mds *mds, struct task *task,
 		   const struct volume *volume, enum freeze_scope scope, struct error *error);
 void freeze_end(struct freeze **freeze);
 
-/* The same for one file, until the request ends. PT_ERR_IO if its data cannot be fenced in time. */
+/* Waits until the file's contents are final, and so can be shared. The caller keeps new writers
+ * away, and `*give_up_ms`, which is 0 at first. PT_ERR_IO if its data cannot be fenced in time. */
+pt_err file_settle(const struct mds *mds, struct task *task, const struct inode *inode,
+		   uint64_t *give_up_ms);
+/* The same, and keeps writers away until the request ends. */
 pt_err freeze_file(struct request *request, const struct inode *inode);
 
 enum intent {

@@ -232,13 +232,14 @@ static bool purge_name(struct task *task, const struct trail *trail, const struc
 	return true;
 }
 
-static bool is_beneath(struct task *task, const struct directories *directories, struct inode inode,
-		       size_t *reads)
+/* Goes up from `*ancestor` until that is one of the directories, or 0. False if reads ran out. */
+static bool climb(struct task *task, const struct directories *directories,
+		  const struct inode *root, uint64_t *ancestor, size_t *reads)
 {
-	while (!is_among(directories, inode.parent)) {
-		++*reads;
-		if (!inode_get_beside(task, &inode, inode.parent, &inode))
+	for (struct inode inode; *ancestor && !is_among(directories, *ancestor); ++*reads) {
+		if (*reads >= READS_PER_STEP)
 			return false;
+		*ancestor = inode_get_beside(task, root, *ancestor, &inode) ? inode.parent : 0;
 	}
 	return true;
 }
@@ -255,10 +256,14 @@ static bool purge_beneath(struct task *task, const struct trail *trail, const st
 	     reads += 2) {
 		if (reads >= READS_PER_STEP || purge->dropped == limit || task_is_heavy(task))
 			return false;
-		purge->next_serial = kept.serial + 1;
 		inode_load_beside(task, root, kept.inode, &file);
-		if (file.type == INODE_FILE &&
-		    is_beneath(task, &trail->directories, file, &reads)) {
+		if (purge->climbing != kept.serial)
+			purge->ancestor = file.type == INODE_FILE ? file.parent : 0;
+		purge->climbing = kept.serial;
+		if (!climb(task, &trail->directories, root, &purge->ancestor, &reads))
+			return false;
+		purge->next_serial = kept.serial + 1;
+		if (purge->ancestor) {
 			version_drop(task, &file);
 			purge->dropped++;
 		}

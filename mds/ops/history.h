@@ -68,6 +68,7 @@ struct purge {
 	uint64_t dropped;
 	size_t parents_done;
 	uint64_t next_serial, end_serial;
+	uint64_t climbing, ancestor; /* The serial of a version, and how far above it we are. */
 };
 
 /* Drops the kept versions of the path and of all beneath it. Returns true when they have gone. */

@@ -26,6 +26,7 @@ struct emptying {
 	uint64_t directory;
 	size_t depth;
 	uint64_t cookies[REMEMBERED_LEVELS]; /* Only to save scanning what has been deleted. */
+	struct descent descent;
 };
 
 /* Clients that stand in a replaced tree can still move directories out of it. */
@@ -112,7 +113,7 @@ static pt_err empty_holder(struct job *job)
 			emptying->depth--;
 		}
 	}
-	if (!versions_drop_beneath(task, &directory))
+	if (!versions_drop_beneath(task, &directory, &emptying->descent))
 		return task_yield(task);
 	directory.role = ROLE_PLAIN;
 	directory.links = 0;

@@ -48,7 +48,7 @@ struct request {
 	struct calls calls;
 	struct claim claim, source_claim;
 	struct freeze *freeze;
-	uint64_t settle_by_ms; /* For freeze_file. */
+	uint64_t settle_by_ms; /* For file_settle. */
 	struct duplication *duplication;
 	bool speculative; /* Its LAYOUTGET rides on an OPEN, and may never be used. */
 	uint64_t invited_server;

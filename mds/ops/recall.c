@@ -114,16 +114,6 @@ void writers_stop(const struct mds *mds, struct task *task, struct file_id file)
 	layouts_recall_writers(task, file);
 }
 
-pt_err file_settle(const struct mds *mds, struct task *task, const struct inode *inode)
-{
-	struct blob blob;
-	if (blob_find_changing(task, inode->id, &blob)) {
-		writers_stop(mds, task, inode->id);
-		return blob_wait(task, &blob);
-	}
-	return file_has_upkeep(task, inode) ? task_wait_for(task, file_topic(inode->id)) : PT_OK;
-}
-
 bool layout_is_from_earlier_leader(const struct task *task, const struct state *layout)
 {
 	return layout->term != replica_term(core_replica(task->core));

@@ -21,9 +21,6 @@ bool layouts_recall_readers(struct task *task, struct file_id file, struct range
 bool layouts_recall_writers(struct task *task, struct file_id file);
 /* Starts to end every write layout on the file, ours too. */
 void writers_stop(const struct mds *mds, struct task *task, struct file_id file);
-/* Waits until the file's contents are final, and so can be shared. The caller keeps new writers
- * away. PT_ERR_IO if a blob cannot be fenced. */
-pt_err file_settle(const struct mds *mds, struct task *task, const struct inode *inode);
 /* Waits until no layout at or after `offset` is held or still works, and the blobs there have
  * settled. The request holds a claim on that part of the file. */
 pt_err layouts_withdraw(struct request *request, const struct inode *inode, uint64_t offset);

@@ -3,6 +3,7 @@
 #include "mds/core/events.h"
 #include "mds/fs/path.h"
 #include "mds/ops/duplicate.h"
+#include "mds/ops/freeze.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/timekeeper.h"
 
@@ -10,44 +11,73 @@
 /* More than one, so that a lowered count is reached in time. */
 #define DROPS_PER_KEEP 2
 #define LEVELS_PER_DROP 8
+#define LEVELS_PER_DESCENT 32
 
 static struct job_subject subject_of(struct file_id file)
 {
 	return (struct job_subject){ .first = file.volume, .second = file.inode };
 }
 
-void version_drop(struct task *task, const struct inode *kept)
+/* Directories that it leaves empty go too. Returns the one above the last that went. */
+static uint64_t drop_leaf(struct task *task, const struct inode *leaf)
 {
-	struct inode inode = *kept;
+	struct inode inode = *leaf;
 	struct kept beneath;
-	while (inode.type == INODE_DIRECTORY && kept_any_in(task, &inode, &beneath))
-		inode_load_beside(task, kept, beneath.inode, &inode);
 	for (size_t levels = 0; levels < LEVELS_PER_DROP; levels++) {
 		uint64_t parent = inode.parent;
 		kept_remove(task, &inode);
 		inode_put(task, &inode); /* It stays for now if a rollback has left it open. */
 		file_dispose(task, &inode);
-		inode_load_beside(task, kept, parent, &inode);
+		inode_load_beside(task, leaf, parent, &inode);
 		if (inode.role != ROLE_KEPT || kept_any_in(task, &inode, &beneath))
-			return;
+			return parent;
 	}
 	job_add(task, JOB_PURGE_VERSIONS, subject_of(inode.id), 0);
+	return inode.id.inode;
 }
 
-static void drop_listed(struct task *task, const struct inode *known, const struct kept *kept)
+void version_drop(struct task *task, const struct inode *file)
+{
+	INVARIANT(file->type != INODE_DIRECTORY);
+	drop_leaf(task, file);
+}
+
+/* Drops one version at or beneath `top`, or goes down toward one. What is kept never moves, so the
+ * place stays beneath `top` for as long as it is kept in that branch. */
+static void descend_and_drop(struct task *task, const struct inode *top, struct descent *descent)
+{
+	struct inode inode;
+	struct kept beneath;
+	if (descent->branch != top->view.branch || descent->top != top->id.inode ||
+	    !inode_get_beside(task, top, descent->at, &inode) || inode.role != ROLE_KEPT)
+		inode = *top;
+	*descent = (struct descent){ .branch = top->view.branch, .top = top->id.inode };
+	for (size_t levels = 0;
+	     inode.type == INODE_DIRECTORY && kept_any_in(task, &inode, &beneath); levels++) {
+		descent->at = inode.id.inode;
+		if (levels == LEVELS_PER_DESCENT)
+			return;
+		inode_load_beside(task, top, beneath.inode, &inode);
+	}
+	descent->at = drop_leaf(task, &inode);
+}
+
+static void drop_listed(struct task *task, const struct inode *known, const struct kept *kept,
+			struct descent *descent)
 {
 	struct inode inode;
 	inode_load_beside(task, known, kept->inode, &inode);
-	version_drop(task, &inode);
+	descend_and_drop(task, &inode, descent);
 }
 
-bool versions_drop_beneath(struct task *task, const struct inode *directory)
+bool versions_drop_beneath(struct task *task, const struct inode *directory,
+			   struct descent *descent)
 {
 	struct kept kept;
 	for (size_t drops = 0; kept_any_in(task, directory, &kept); drops++) {
 		if (drops == DROPS_PER_STEP || task_is_heavy(task))
 			return false;
-		drop_listed(task, directory, &kept);
+		drop_listed(task, directory, &kept, descent);
 	}
 	return true;
 }
@@ -67,7 +97,7 @@ static void keep(struct task *task, const struct volume *volume, const struct in
 			job_add(task, JOB_PURGE_VERSIONS,
 				subject_of((struct file_id){ volume->id, surplus[i].inode }), 0);
 		else
-			drop_listed(task, parent, &surplus[i]);
+			drop_listed(task, parent, &surplus[i], &(struct descent){ 0 });
 	}
 }
 
@@ -95,13 +125,12 @@ bool version_keep_removed(struct task *task, struct inode *inode)
 	struct kept beneath;
 	if (!inode->parent || !volume_get(task, inode->id.volume, &volume))
 		return false;
-	bool wanted = inode->type == INODE_DIRECTORY
-			      ? kept_any_in(task, inode, &beneath)
-			      : inode->type == INODE_FILE && volume.keep_versions &&
-					(inode->size || is_changing(task, inode));
+	bool is_versioned = inode->type == INODE_FILE && volume.keep_versions;
+	bool changing = is_versioned && is_changing(task, inode);
+	bool wanted = inode->type == INODE_DIRECTORY ? kept_any_in(task, inode, &beneath)
+						     : changing || (is_versioned && inode->size);
 	if (!wanted || !inode_get_beside(task, inode, inode->parent, &parent) ||
-	    (inode->type == INODE_FILE && !is_changing(task, inode) &&
-	     is_newest_version(task, &parent, inode)))
+	    (is_versioned && !changing && is_newest_version(task, &parent, inode)))
 		return false;
 	keep(task, &volume, &parent, inode, KEPT_REMOVED);
 	return true;
@@ -145,6 +174,7 @@ struct keep_job {
 	struct job job;
 	struct duplication *duplication;
 	uint64_t revision; /* That is being copied. */
+	uint64_t settle_by_ms;
 };
 
 static pt_err clone_as_version(struct keep_job *job, const struct volume *volume,
@@ -155,7 +185,7 @@ static pt_err clone_as_version(struct keep_job *job, const struct volume *volume
 	if (job->duplication && job->revision != inode->revision)
 		duplication_end(&job->duplication);
 	job->revision = inode->revision;
-	TRY(file_settle(job->job.context, task, inode));
+	TRY(file_settle(job->job.context, task, inode, &job->settle_by_ms));
 	inode_load_beside(task, inode, inode->parent, &parent);
 	if (inode->size == 0 || is_newest_version(task, &parent, inode))
 		return PT_OK;
@@ -166,6 +196,12 @@ static pt_err clone_as_version(struct keep_job *job, const struct volume *volume
 	copy.name = inode->name;
 	keep(task, volume, &parent, &copy, KEPT_REWRITTEN);
 	return PT_OK;
+}
+
+static bool is_lost(struct task *task, struct file_id file)
+{
+	struct blob blob;
+	return blob_find_changing(task, file, &blob) && (blob.flags & BLOB_FAILING);
 }
 
 static pt_err keep_version(struct job *job)
@@ -183,6 +219,9 @@ static pt_err keep_version(struct job *job)
 			task_undo(task);
 			return err;
 		}
+		/* An outage must not cost a version. The writer waits on, and asks again. */
+		if (err == PT_ERR_IO && !is_lost(task, file))
+			return PT_OK;
 		/* Data that is lost must not keep its file from being written anew. */
 		if (err == PT_ERR_IO) {
 			char path[PATH_MAX];
@@ -200,6 +239,16 @@ static void release_keep_job(struct job *job)
 	duplication_end(&CONTAINER_OF(job, struct keep_job, job)->duplication);
 }
 
+struct dropping_job {
+	struct job job;
+	struct descent descent;
+};
+
+static struct descent *descent_of(struct job *job)
+{
+	return &CONTAINER_OF(job, struct dropping_job, job)->descent;
+}
+
 static pt_err purge_versions(struct job *job)
 {
 	struct task *task = &job->task;
@@ -210,7 +259,7 @@ static pt_err purge_versions(struct job *job)
 	     drops++) {
 		if (drops == DROPS_PER_STEP || task_is_heavy(task))
 			return task_yield(task);
-		version_drop(task, &kept);
+		descend_and_drop(task, &kept, descent_of(job));
 	}
 	return PT_OK;
 }
@@ -245,7 +294,7 @@ static pt_err expire_versions(struct job *job)
 	for (size_t drops = 0; find_oldest(task, &volume, &root, &oldest) == 0; drops++) {
 		if (drops == DROPS_PER_STEP || task_is_heavy(task))
 			return task_yield(task);
-		drop_listed(task, &root, &oldest);
+		drop_listed(task, &root, &oldest, descent_of(job));
 	}
 	timekeeper_wake(job->context);
 	return PT_OK;
@@ -262,7 +311,7 @@ const struct job_class keep_version_job = {
 
 const struct job_class purge_versions_job = {
 	.name = "purge versions",
-	.size = sizeof(struct job),
+	.size = sizeof(struct dropping_job),
 	.max_running = 2,
 	.max_delay_ms = 1000,
 	.step = purge_versions,
@@ -270,7 +319,7 @@ const struct job_class purge_versions_job = {
 
 const struct job_class expire_versions_job = {
 	.name = "expire versions",
-	.size = sizeof(struct job),
+	.size = sizeof(struct dropping_job),
 	.max_running = 2,
 	.max_delay_ms = 1000,
 	.step = expire_versions,

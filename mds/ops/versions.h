@@ -15,11 +15,17 @@ void version_end_rewrite(struct task *task, struct inode *inode);
 /* For an inode with no name or open left. Returns whether it has been kept. */
 bool version_keep_removed(struct task *task, struct inode *inode);
 
-/* Drops a kept file. For a kept directory, drops one version beneath it. A directory goes with the
- * last. */
-void version_drop(struct task *task, const struct inode *kept);
+/* Drops a kept file. A kept directory goes with the last version beneath it. */
+void version_drop(struct task *task, const struct inode *file);
+
+/* How far down a kept tree the dropping has come. Starts as all zeros. */
+struct descent {
+	uint64_t branch, top, at;
+};
+
 /* Drops some of the versions of the directory's names. Returns true once none is left. */
-bool versions_drop_beneath(struct task *task, const struct inode *directory);
+bool versions_drop_beneath(struct task *task, const struct inode *directory,
+			   struct descent *descent);
 /* How long until one of the volume's versions can be too old; UINT64_MAX for never. */
 uint64_t versions_wait_ms(struct task *task, const struct volume *volume);
 

@@ -1,6 +1,7 @@
 /* What holds of shared data when data servers fail, restart or fill up. */
 #include "mds/core/tables.h"
 #include "tests/sim/cluster/fiber.h"
+#include "tests/sim/cluster/rows.h"
 #include "tests/sim/cluster/scene.h"
 
 #define REFUSED 422
@@ -28,13 +29,18 @@ static void crash(struct data_server *server)
 	data_server_crash(server, SIM_PEERS_SEE_RESET);
 }
 
+static void crash_both_copies(void)
+{
+	struct data_server *first = server_with_copy(0), *second = server_with_copy(1);
+	crash(first);
+	crash(second);
+}
+
 static void a_snapshot_that_can_fence_no_copy_is_refused_and_holds_nobody_up(void)
 {
 	struct open_file stuck = file_open(alice, "stuck");
 	file_put(stuck, 0, "synced");
-	struct data_server *first = server_with_copy(0), *second = server_with_copy(1);
-	crash(first);
-	crash(second);
+	crash_both_copies();
 	json_t *problem;
 	assert_int_equal(API(&problem, "POST " SNAPSHOTS " {'name':'s'}"), REFUSED);
 	assert_non_null(strstr(text_in(problem, "detail"), "/data/stuck"));
@@ -326,6 +332,46 @@ static void a_copy_on_write_ends_when_its_volume_is_deleted(void)
 	assert_int_equal(blobs_at_rest(), 0);
 }
 
+static void a_clone_of_a_source_that_cannot_be_fenced_fails(void)
+{
+	struct user *user = user_new((struct client_options){ .minor_version = 2 });
+	struct open_file source = file_open(user, "source"), target = file_open(user, "target");
+	struct open_file stuck = file_open(alice, "source");
+	file_put(stuck, 0, "synced");
+	crash_both_copies();
+	struct outcome cloned = { 0 };
+	call_begin(user, &cloned);
+	client_clone(source.file, target.file, 0, 0, call_done, &cloned);
+	sleep_ms(20000);
+	assert_true(cloned.done);
+	assert_int_equal(call_await(user, &cloned), PT_ERR_IO);
+	cluster_heal();
+	sleep_ms(2000);
+	DO(user, client_clone, source.file, target.file, 0, 0);
+	file_close(stuck);
+	file_close(source);
+	file_close(target);
+	assert_path_holds("data/target", 0, "synced");
+}
+
+static void a_version_outlasts_an_outage_and_no_job_waits_for_it(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/data {'keep_versions':2}");
+	data_servers_hold(OP_BIT(ENGINE_FENCE));
+	name_put("file", 0, "older text");
+	crash_both_copies();
+	writer.done = false;
+	fiber_spawn(overwrite, NULL);
+	sleep_ms(20000);
+	await_no_job(JOB_KEEP_VERSION);
+	assert_false(writer.done);
+	cluster_heal();
+	wait_for(&writer.done);
+	assert_path_holds("data/file", 0, "NEWer text");
+	API_MUST(NULL, "POST /v1/versions/restore {'path':'/data/file','to':'/data/was'}");
+	assert_path_holds("data/was", 0, "older text");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -345,6 +391,10 @@ int main(void)
 		SCENE(a_copy_on_write_whose_servers_fill_up_fails_and_leaves_nothing),
 		SCENE(a_copy_on_write_that_found_its_target_full_next_takes_another),
 		SCENE(a_copy_on_write_ends_when_its_volume_is_deleted),
+		SCENE(a_clone_of_a_source_that_cannot_be_fenced_fails),
+		SCENE(a_version_outlasts_an_outage_and_no_job_waits_for_it),
 	};
+	if (getenv("PONTOON_SIM_SCENE"))
+		cmocka_set_test_filter(getenv("PONTOON_SIM_SCENE"));
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

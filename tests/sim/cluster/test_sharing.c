@@ -250,6 +250,107 @@ static void a_copy_on_write_without_room_fails_and_changes_nothing(void)
 	assert_int_equal(blobs_at_rest(), 1);
 }
 
+static void a_writer_that_a_rollback_overtakes_cannot_write_into_the_result(void)
+{
+	struct user *writers[] = { alice, user_new((struct client_options){ .no_layouts = true }) };
+	name_put("file", 0, "older");
+	take_snapshot("s");
+	for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
+		struct open_file file = file_open(writers[i], "file");
+		struct outcome outcome = { 0 };
+		file_put(file, 0, "newer");
+		API_MUST(NULL, "POST " SNAPSHOTS "/s/rollback {'force':true}");
+		pt_err err = CALL(file.user, &outcome, client_write, file.file, 5,
+				  slice_of_text(" and more"));
+		pt_err closed = CALL(file.user, &outcome, client_close, file.file);
+		assert_int_equal(err ? err : closed, PT_ERR_STALE);
+		assert_path_holds("data/file", 0, "older");
+	}
+	name_put("file", 0, "again");
+	assert_path_holds("data/file", 0, "again");
+}
+
+#define DEEP 3000
+
+/* Makes "d/d/.." in the root. `levels[0]` is the root. */
+static struct client_handle *dig(void)
+{
+	struct client_handle *levels = mem_resize(NULL, DEEP + 1, sizeof(*levels));
+	levels[0] = alice->root;
+	for (size_t i = 0; i < DEEP; i++) {
+		struct outcome made = { 0 };
+		MUST(alice, &made, client_mkdir, alice->client, &levels[i], "d", 0755);
+		levels[i + 1] = made.handle;
+	}
+	return levels;
+}
+
+static void put_in(const struct client_handle *directory, const char *name)
+{
+	struct outcome opened = { 0 };
+	MUST(alice, &opened, client_open, alice->client, directory, name,
+	     CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, 0644);
+	struct open_file file = { alice, opened.file, opened.handle };
+	file_put(file, 0, "bytes");
+	file_close(file);
+}
+
+static void a_diff_gives_the_end_of_a_very_deep_path(void)
+{
+	struct client_handle *levels = dig();
+	take_snapshot("s");
+	put_in(&levels[DEEP], "file");
+	free(levels);
+	json_t *first, *page;
+	API_MUST(&first, "GET /v1/volumes/data/diff?old=s");
+	API_MUST(&page, "GET /v1/volumes/data/diff?old=s&from=%s", text_in(first, "next"));
+	json_decref(first);
+	const json_t *items = json_object_get(page, "items");
+	assert_int_equal(json_array_size(items), 1);
+	const char *path = text_in(json_array_get(items, 0), "path");
+	assert_memory_equal(path, ".../d/d/", strlen(".../d/d/"));
+	assert_string_equal(strrchr(path, '/'), "/file");
+	json_decref(page);
+}
+
+static void versions_in_a_very_deep_tree_are_purged_by_path(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/data {'keep_versions':1}");
+	struct client_handle *levels = dig();
+	put_in(&levels[DEEP], "file");
+	DO(alice, client_remove, alice->client, &levels[DEEP], "file");
+	free(levels);
+	DO(alice, client_mkdir, alice->client, &alice->root, "other", 0755);
+	name_put("outside", 0, "bytes");
+	name_remove(alice, "outside");
+	API_MUST(NULL, "DELETE /v1/versions?path=/data/other");
+	assert_int_equal(blobs_at_rest(), 2);
+	API_MUST(NULL, "DELETE /v1/versions?path=/data/d");
+	assert_int_equal(blobs_at_rest(), 1);
+}
+
+static void a_very_deep_removed_tree_is_pushed_out_by_the_next(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/data {'keep_versions':1}");
+	struct client_handle *levels = dig();
+	for (size_t i = DEEP; i > 0; i--) {
+		if (i % 1000 == 0) {
+			put_in(&levels[i], "file");
+			DO(alice, client_remove, alice->client, &levels[i], "file");
+		}
+		DO(alice, client_remove, alice->client, &levels[i - 1], "d");
+	}
+	free(levels);
+	assert_int_equal(blobs_at_rest(), DEEP / 1000);
+	struct outcome next = { 0 };
+	MUST(alice, &next, client_mkdir, alice->client, &alice->root, "d", 0755);
+	put_in(&next.handle, "file");
+	DO(alice, client_remove, alice->client, &next.handle, "file");
+	name_remove(alice, "d");
+	fail_over();
+	assert_int_equal(blobs_at_rest(), 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -269,6 +370,12 @@ int main(void)
 		SCENE(versions_expire_by_age_over_a_failover),
 		SCENE(a_schedule_goes_on_over_failovers_and_deletes_only_its_own),
 		SCENE(a_copy_on_write_without_room_fails_and_changes_nothing),
+		SCENE(a_writer_that_a_rollback_overtakes_cannot_write_into_the_result),
+		SCENE(a_diff_gives_the_end_of_a_very_deep_path),
+		SCENE(versions_in_a_very_deep_tree_are_purged_by_path),
+		SCENE(a_very_deep_removed_tree_is_pushed_out_by_the_next),
 	};
+	if (getenv("PONTOON_SIM_SCENE"))
+		cmocka_set_test_filter(getenv("PONTOON_SIM_SCENE"));
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
