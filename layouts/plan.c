@@ -138,7 +138,9 @@ struct plan plan_next(const struct placement *placement, const struct placement_
 	bool complete = strict.count == goal->copies;
 	/* While the goal is short of servers, copies elsewhere protect the data. */
 	unsigned wanted = strict.mask | kinds.cached | (complete ? 0 : any.mask);
-	struct plan plan = { .sound_copies = any.ok, .counts_enough = strict.ok == goal->copies };
+	struct plan plan = { .counted = strict.mask,
+			     .sound_copies = any.ok,
+			     .counts_enough = strict.ok == goal->copies };
 
 	if (find(&planning, kinds.stale & ~wanted, 0, &plan.copy))
 		return with(plan, PLAN_DROP);

@@ -39,6 +39,7 @@ struct plan {
 	enum plan_action action;
 	size_t copy;
 	const struct placement_server *server;
+	unsigned counted;      /* The copies that count toward the goal, as bits. */
 	size_t sound_copies;   /* Ok, on different hosts, and neither cached nor lost. */
 	bool awaits_readiness; /* Of a server that is up, so the wait is short. */
 	bool counts_enough; /* The goal's copies are all ok, though others may be left to drop. */

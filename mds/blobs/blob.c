@@ -6,7 +6,7 @@
 #include "mds/core/row.h"
 
 /* Stored. */
-enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2 };
+enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4 };
 
 void copy_encode(struct buf *row, const struct copy *copy)
 {
@@ -72,6 +72,7 @@ bool blob_get(struct task *task, uint64_t id, struct blob *blob)
 	uint8_t marks = read_u8(&row);
 	blob->deferred = marks & MARK_DEFERRED;
 	blob->has_dropped = marks & MARK_HAS_DROPPED;
+	blob->insisted = marks & MARK_INSISTED;
 	blob->wanted_copies = row_read_count(&row, BLOB_MAX_WANTED_COPIES);
 	blob->copy_count = row_read_count(&row, BLOB_MAX_COPIES);
 	for (size_t i = 0; i < blob->copy_count; i++) {
@@ -106,7 +107,8 @@ static void store(struct task *task, const struct blob *blob)
 	buf_put_u64(row, (uint64_t)blob->seen_mtime_ns);
 	buf_put_varint(row, blob->seen_serial);
 	buf_put_varint(row, blob->used_ms);
-	buf_put_u8(row, blob->deferred * MARK_DEFERRED | blob->has_dropped * MARK_HAS_DROPPED);
+	buf_put_u8(row, blob->deferred * MARK_DEFERRED | blob->has_dropped * MARK_HAS_DROPPED |
+				blob->insisted * MARK_INSISTED);
 	buf_put_varint(row, blob->wanted_copies);
 	buf_put_varint(row, blob->copy_count);
 	for (size_t i = 0; i < blob->copy_count; i++) {

@@ -75,6 +75,7 @@ struct blob {
 	uint64_t used_ms; /* By the wall clock: about when it was last read or written. */
 	/* It is written to one copy on purpose, and gets the others once its writer rests. */
 	bool deferred;
+	bool insisted;	      /* The job that mends it may stop its writers. */
 	bool has_dropped;     /* A copy, whose data file may outlast the drop. */
 	size_t wanted_copies; /* As its objective last said. */
 	size_t copy_count;

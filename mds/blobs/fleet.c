@@ -505,6 +505,14 @@ struct server_health fleet_health(const struct fleet *fleet, uint64_t server)
 	};
 }
 
+pt_err fleet_await_probes(const struct fleet *fleet, struct task *task)
+{
+	for (size_t i = 0; i < fleet->member_count; i++)
+		if (fleet->members[i].up && fleet->members[i].unprobed)
+			return task_wait_for(task, (struct topic){ .kind = TOPIC_POOLS });
+	return PT_OK;
+}
+
 uint64_t fleet_device_of(const struct fleet *fleet, uint64_t server)
 {
 	return find(fleet, server)->device;

@@ -46,6 +46,8 @@ struct server_health {
 };
 
 struct server_health fleet_health(const struct fleet *fleet, uint64_t server);
+/* A new leader takes every member to be up. This waits until it knows. */
+pt_err fleet_await_probes(const struct fleet *fleet, struct task *task);
 uint64_t fleet_device_of(const struct fleet *fleet, uint64_t server);
 /* 0 if no member has that device id now. */
 uint64_t fleet_server_of(const struct fleet *fleet, uint64_t device);

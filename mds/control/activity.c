@@ -90,6 +90,7 @@ static json_t *describe_subject(struct task *task, const struct job_row *job)
 	case JOB_END_OWN_LAYOUT:
 		return json_of_path(task, file);
 	case JOB_TEND_BLOB:
+	case JOB_SEEK_LOST:
 	case JOB_MEND_BLOB:
 	case JOB_MOVE_BLOB:
 	case JOB_WATCH_WRITER:

@@ -97,6 +97,7 @@ pt_err prefetch_tree(struct control_call *call, struct error *error)
 	if (!label_parse(text, &label))
 		return error_set(error, PT_ERR_INVALID, "'on' must be KEY=VALUE, as in host=gpu7");
 	TRY(resolve_tree_in(call, call->body, &volume, &top, error));
+	TRY(fleet_await_probes(call->request.mds->fleet, &call->request.task));
 	struct prefetching prefetching = { call, label_hash(label.key, label.value) };
 	struct walk walk = { .top = &top, .visit = prefetch_blob, .arg = &prefetching };
 	return tally_page(call, &walk,
@@ -149,6 +150,7 @@ pt_err list_dependents(struct control_call *call, struct error *error)
 		TRY(add_stopped(&stoppage, name, error));
 		with += len + (with[len] == ',');
 	}
+	TRY(fleet_await_probes(call->request.mds->fleet, &call->request.task));
 	struct walk walk = { .server = stoppage.servers[0],
 			     .visit = note_dependent,
 			     .arg = &stoppage };

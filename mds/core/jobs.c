@@ -132,6 +132,13 @@ void job_add(struct task *task, enum job_kind kind, struct job_subject subject, 
 		task_wake(&running->task);
 }
 
+void job_add_again(struct task *task, enum job_kind kind, struct job_subject subject,
+		   uint64_t failures)
+{
+	job_add(task, kind, subject, 0);
+	row_put_number(task, JOB_KEY(kind, 0, subject), failures);
+}
+
 void job_add_ranked(struct task *task, enum job_kind kind, struct job_subject subject, uint8_t rank)
 {
 	struct job_queue *queue = queue_of(task, kind);

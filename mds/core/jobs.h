@@ -16,7 +16,7 @@ enum job_kind {
 	JOB_END_OWN_LAYOUT,  /* volume, inode */
 	JOB_PURGE_CLIENT,    /* client */
 	JOB_NOTIFY_LOCK,     /* client, inode, hash of the lock owner */
-	JOB_MEND_BLOB,	     /* blob, whether it may stop writers */
+	JOB_MEND_BLOB,	     /* blob; from earlier releases also whether it may stop writers */
 	JOB_REMOVE_BLOB,     /* blob */
 	JOB_DISCARD_FILES,   /* server, first name, count */
 	JOB_EXPIRE_RECEIPT,  /* the start of its digest */
@@ -33,13 +33,14 @@ enum job_kind {
 	JOB_EXPIRE_VERSIONS, /* volume */
 	JOB_RECLAIM,	     /* - */
 	JOB_FLATTEN,	     /* branch */
-	JOB_MOVE_BLOB,	     /* blob, whether it may stop writers */
+	JOB_MOVE_BLOB,	     /* as JOB_MEND_BLOB */
 	JOB_WATCH_WRITER,    /* blob, its data file's mtime, progress (see idle.c) */
 	JOB_SURVEY,	     /* server, or 0 for all blobs */
 	JOB_RECALL_SERVER,   /* server */
 	JOB_WRITE_OFF,	     /* server, the issue of its marker, whether it is given up */
 	JOB_SCRUB,	     /* - */
 	JOB_FORGET_SERVER,   /* server */
+	JOB_SEEK_LOST,	     /* blob, how often its fence has failed */
 	JOB_KIND_COUNT,
 };
 
@@ -78,6 +79,9 @@ void job_add(struct task *task, enum job_kind kind, struct job_subject subject, 
  * any that was delayed. */
 void job_add_ranked(struct task *task, enum job_kind kind, struct job_subject subject,
 		    uint8_t rank);
+/* Adds one that is due at once, and has failed so often. */
+void job_add_again(struct task *task, enum job_kind kind, struct job_subject subject,
+		   uint64_t failures);
 /* Counts the stored jobs of a kind, up to `limit`. */
 size_t jobs_count(struct task *task, enum job_kind kind, size_t limit);
 

@@ -218,6 +218,7 @@ pt_err admin_server_give_up(struct request *request, const char *name, struct er
 	struct task *task = &request->task;
 	struct server server;
 	TRY(admin_server_find(task, name, &server, error));
+	TRY(fleet_await_probes(request->mds->fleet, task));
 	if (fleet_health(request->mds->fleet, server.id).up)
 		return error_set(
 			error, PT_ERR_IN_USE,
@@ -235,6 +236,7 @@ void server_forget(struct mds *mds, struct task *task, const struct server *serv
 {
 	server_delete(task, server->id);
 	pool_delete(task, server->id);
+	survey_forget(task, server->id);
 	device_announce_gone(task, server->device);
 	task_keep(task);
 	fleet_retire(mds->fleet, server->id);

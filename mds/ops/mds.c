@@ -5,6 +5,7 @@
 #include "mds/blobs/stamp.h"
 #include "mds/core/receipts.h"
 #include "mds/ops/blocked.h"
+#include "mds/ops/damage.h"
 #include "mds/ops/departure.h"
 #include "mds/ops/devices.h"
 #include "mds/ops/duplicate.h"
@@ -48,6 +49,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_REMOVE_BLOB, &remove_blob_job, mds->fleet);
 	jobs_register(mds->core, JOB_DISCARD_FILES, &discard_files_job, mds->fleet);
 	jobs_register(mds->core, JOB_EXPIRE_RECEIPT, &expire_receipt_job, NULL);
+	jobs_register(mds->core, JOB_SEEK_LOST, &seek_lost_job, NULL);
 	jobs_register(mds->core, JOB_SCRUB, &scrub_job, mds);
 	jobs_register(mds->core, JOB_FORGET_SERVER, &forget_server_job, mds);
 	jobs_register(mds->core, JOB_WRITE_OFF, &write_off_job, mds);

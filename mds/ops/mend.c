@@ -3,6 +3,7 @@
 #include "mds/blobs/pool.h"
 #include "mds/blobs/transfer.h"
 #include "mds/core/settings.h"
+#include "mds/ops/damage.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/survey.h"
 
@@ -34,13 +35,19 @@ static struct plan plan_of(const struct mds *mds, struct task *task, const struc
 	return plan_next(&placement, goal, copies, blob->copy_count, attempt);
 }
 
-void blob_assess_for(const struct mds *mds, struct task *task, const struct blob *blob,
-		     struct assessment *assessment)
+static void assess(const struct mds *mds, struct task *task, const struct blob *blob,
+		   uint64_t attempt, struct assessment *assessment)
 {
 	const struct objective *objective = &assessment->objective;
 	assessment->goal =
 		objective_goal(objective, objective->after_ms ? unused_ms(task, blob) : 0);
-	assessment->plan = plan_of(mds, task, blob, &assessment->goal, 0);
+	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);
+}
+
+void blob_assess_for(const struct mds *mds, struct task *task, const struct blob *blob,
+		     struct assessment *assessment)
+{
+	assess(mds, task, blob, 0, assessment);
 }
 
 void blob_assess(const struct mds *mds, struct task *task, const struct blob *blob,
@@ -66,10 +73,20 @@ void blob_schedule_mend(const struct mds *mds, struct task *task, const struct b
 			MEND_DELAY_MS);
 }
 
+static void set_insisted(struct task *task, uint64_t id, bool insisted)
+{
+	struct blob blob;
+	blob_load(task, id, &blob);
+	if (blob.insisted == insisted)
+		return;
+	blob.insisted = insisted;
+	blob_put(task, &blob);
+}
+
 void blob_insist(struct task *task, const struct blob *blob, const struct assessment *assessment)
 {
-	job_add_ranked(task, kind_for(assessment),
-		       (struct job_subject){ .first = blob->id, .second = true },
+	set_insisted(task, blob->id, true);
+	job_add_ranked(task, kind_for(assessment), (struct job_subject){ .first = blob->id },
 		       assessment->plan.sound_copies);
 }
 
@@ -91,12 +108,12 @@ struct mend_job {
 	struct calling_job base;
 	uint64_t blob; /* Once it is the one job at work on it. */
 	struct file_id file;
-	bool holds_writers, is_awaited, awaits_pool;
+	bool holds_writers, is_awaited;
 
 	bool mending, fenced;
 	uint64_t target; /* The server. */
 	struct engine_ids ids;
-	uint64_t generation, length;
+	uint64_t generation, length; /* Of the blob, when the calls under way began. */
 	struct transfer transfer;
 };
 
@@ -142,6 +159,7 @@ static void begin_mending(struct mend_job *mend, struct blob *blob, size_t index
 		blob->flags |= BLOB_MENDING;
 		blob_put(&job->task, blob);
 	}
+	calls_clear(&mend->base.calls);
 	mend->mending = true;
 	mend->fenced = false;
 	mend->target = blob->copies[index].server;
@@ -232,13 +250,35 @@ static pt_err go_on_mending(struct mend_job *mend, struct blob *blob)
 	return PT_OK;
 }
 
-/* A reader that finds the file gone asks again. But its removal can take any time. */
-static void drop(struct task *task, struct blob *blob, size_t index)
+static pt_err check_counted_copies(struct mend_job *mend, struct blob *blob, unsigned counted)
 {
-	if (blob->copies[index].state != COPY_STALE)
+	struct job *job = &mend->base.job;
+	unsigned misshapen = 0;
+	if (blob->generation != mend->generation || blob->length != mend->length)
+		calls_clear(&mend->base.calls);
+	mend->generation = blob->generation;
+	mend->length = blob->length;
+	TRY(copies_measure(&mend->base, blob, counted, &misshapen));
+	if (!misshapen)
+		return PT_OK;
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (misshapen & 1U << i)
+			copy_report_damage(&job->task, blob, i, COPY_IS_MISSHAPEN);
+	copies_distrust(&job->task, blob, misshapen, true);
+	return PT_ERR_CORRUPT;
+}
+
+/* A reader that finds the file gone asks again. But its removal can take any time. */
+static pt_err drop(struct mend_job *mend, struct blob *blob, const struct plan *plan)
+{
+	struct task *task = &mend->base.job.task;
+	if (blob->copies[plan->copy].state != COPY_STALE) {
+		TRY(check_counted_copies(mend, blob, plan->counted));
 		layouts_recall_readers(task, blob->file, (struct range){ blob->offset, blob->end },
 				       true);
-	blob_drop_copy(task, blob, index);
+	}
+	blob_drop_copy(task, blob, plan->copy);
+	return PT_OK;
 }
 
 bool blob_has_heir_only(const struct mds *mds, const struct blob *blob)
@@ -254,22 +294,20 @@ bool blob_has_heir_only(const struct mds *mds, const struct blob *blob)
 	return has_heir;
 }
 
-/* Returns whether there is more to do. */
-static bool take_next_step(struct mend_job *mend, struct blob *blob)
+static pt_err take_next_step(struct mend_job *mend, struct blob *blob, bool *has_more)
 {
 	struct job *job = &mend->base.job;
 	struct task *task = &job->task;
 	struct mds *mds = job->context;
 	struct assessment assessment;
-	blob_assess(mds, task, blob, &assessment);
-	struct plan plan = job->failures ? plan_of(mds, task, blob, &assessment.goal, job->failures)
-					 : assessment.plan;
-	bool acts = plan_acts(&plan);
+	objective_of_blob(task, blob, &assessment.objective);
+	assess(mds, task, blob, job->failures, &assessment);
+	struct plan plan = assessment.plan;
+	bool acts = *has_more = plan_acts(&plan);
 	uint64_t age_ms = env_now_ms(core_env(task->core)) - job->started_ms;
 	/* Else all the jobs behind it would end too, and wait for the next survey. */
-	mend->awaits_pool = plan.awaits_readiness && age_ms < AWAIT_POOL_MS;
-	if (mend->awaits_pool)
-		return false;
+	if (plan.awaits_readiness && age_ms < AWAIT_POOL_MS)
+		return task_wait_for(task, (struct topic){ .kind = TOPIC_POOLS });
 	if (blob->wanted_copies != assessment.goal.copies || (blob->deferred && !acts)) {
 		blob->wanted_copies = assessment.goal.copies;
 		blob->deferred &= acts;
@@ -281,7 +319,7 @@ static bool take_next_step(struct mend_job *mend, struct blob *blob)
 	} else if (plan.action == PLAN_MEND) {
 		begin_mending(mend, blob, plan.copy);
 	} else if (plan.action == PLAN_DROP) {
-		drop(task, blob, plan.copy);
+		return drop(mend, blob, &plan);
 	} else if (plan.action == PLAN_STAY) {
 		blob->copies[plan.copy].purpose = COPY_KEPT;
 		blob_put(task, blob);
@@ -290,7 +328,7 @@ static bool take_next_step(struct mend_job *mend, struct blob *blob)
 	} else if (plan.action != PLAN_MET) {
 		survey_note_unfinished(task, blob->copies[0].server);
 	}
-	return acts;
+	return PT_OK;
 }
 
 static bool has_work(const struct mds *mds, struct task *task, const struct blob *blob)
@@ -300,11 +338,11 @@ static bool has_work(const struct mds *mds, struct task *task, const struct blob
 	return plan_acts(&assessment.plan);
 }
 
-/* Whatever settles the blob adds the job again, so one that does not insist just ends. */
+/* Whatever settles the blob adds the job again, so unless it is insisted on it just ends. */
 static pt_err await_rest(struct mend_job *mend, const struct blob *blob)
 {
 	struct job *job = &mend->base.job;
-	if (!job->subject.second || (blob->flags & BLOB_FAILING) ||
+	if (!blob->insisted || (blob->flags & BLOB_FAILING) ||
 	    !has_work(job->context, &job->task, blob))
 		return PT_OK;
 	mend->holds_writers = true;
@@ -324,12 +362,22 @@ static pt_err work(struct mend_job *mend, struct blob *blob)
 	}
 	if (!mend->mending && blob->flags)
 		return await_rest(mend, blob);
-	do {
+	for (bool has_more = true; has_more;) {
 		if (mend->mending)
 			TRY(go_on_mending(mend, blob));
-	} while (take_next_step(mend, blob));
-	return mend->awaits_pool ? task_wait_for(task, (struct topic){ .kind = TOPIC_POOLS })
-				 : PT_OK;
+		TRY(take_next_step(mend, blob, &has_more));
+	}
+	return PT_OK;
+}
+
+/* The steward will find it again. Meanwhile its data is overdue. */
+static void give_up(struct task *task, uint64_t id)
+{
+	struct blob blob;
+	blob_load(task, id, &blob);
+	blob.deferred = false;
+	blob_put(task, &blob);
+	survey_note_unfinished(task, blob.copies[0].server);
 }
 
 static pt_err mend_blob(struct job *job)
@@ -340,11 +388,16 @@ static pt_err mend_blob(struct job *job)
 	if (!blob_get(&job->task, job->subject.first, &blob) || !blob.references ||
 	    (blob.flags & BLOB_FILLING))
 		return PT_OK;
+	if (job->subject.second && !blob.insisted) {
+		blob.insisted = true;
+		blob_put(&job->task, &blob);
+	}
 	if (!mend->blob) {
+		/* One of the other kind. It plans each step afresh, and so does our work too. */
 		if (map_get(&mds->mends, MAP_KEY(blob.id)))
-			return job->failures < MAX_ATTEMPTS ? PT_ERR_BUSY : PT_OK;
+			return PT_OK;
 		mend->blob = blob.id;
-		mend->holds_writers = job->subject.second && job->failures;
+		mend->holds_writers = blob.insisted && job->failures;
 		map_put(&mds->mends, MAP_KEY(blob.id), mend);
 	}
 	mend->file = blob.file;
@@ -352,12 +405,11 @@ static pt_err mend_blob(struct job *job)
 	if (err == PT_WAIT)
 		return err;
 	step_aside(mend);
-	if (err == PT_OK || job->failures < MAX_ATTEMPTS)
+	if (err != PT_OK && job->failures < MAX_ATTEMPTS)
 		return err;
-	/* The steward will find it again. Meanwhile its data is overdue. */
-	blob.deferred = false;
-	blob_put(&job->task, &blob);
-	survey_note_unfinished(&job->task, blob.copies[0].server);
+	if (err != PT_OK)
+		give_up(&job->task, blob.id);
+	set_insisted(&job->task, blob.id, false);
 	return PT_OK;
 }
 

@@ -23,7 +23,8 @@ bool blob_has_heir_only(const struct mds *mds, const struct blob *blob);
 
 /* Call when a blob has settled. Adds a job if it needs one, which gives way to writers. */
 void blob_schedule_mend(const struct mds *mds, struct task *task, const struct blob *blob);
-/* Adds a job that, if it must, takes the blob from its writers and holds them back. */
+/* Has its job, if it must, take the blob from its writers and hold them back. This changes the
+ * stored blob, so do not store `blob` afterwards. */
 void blob_insist(struct task *task, const struct blob *blob, const struct assessment *assessment);
 /* Whether a writer must wait for such a job, which then ignores the limit on bandwidth. The blob's
  * file is notified when it ends. */

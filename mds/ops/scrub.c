@@ -1,15 +1,11 @@
 #include "mds/ops/scrub.h"
 
-#include <inttypes.h>
-
 #include "mds/blobs/pool.h"
 #include "mds/blobs/transfer.h"
-#include "mds/core/events.h"
 #include "mds/core/row.h"
 #include "mds/core/settings.h"
-#include "mds/fs/path.h"
+#include "mds/ops/damage.h"
 #include "mds/ops/mend.h"
-#include "mds/ops/recall.h"
 
 #define BLOBS_PER_STEP 128
 
@@ -76,29 +72,6 @@ struct scrub_job {
 	struct inspection now;
 };
 
-static pt_err measure(struct scrub_job *work)
-{
-	struct inspection *now = &work->now;
-	struct job *job = &work->base.job;
-	pt_err err = PT_OK;
-	for (size_t i = 0; i < blob_ok_copies(&now->blob); i++) {
-		const struct copy *copy = &now->blob.copies[i];
-		const struct engine_result *result = calls_get(
-			&work->base.calls, ((struct mds *)job->context)->fleet, &job->task,
-			(struct call_tag){ .op = ENGINE_STAT, .index = i }, copy->server,
-			&(struct engine_request){ .op = ENGINE_STAT, .locator = copy->locator });
-		if (result && failure_may_pass(result->err))
-			err = result->err;
-		else if (result && (result->err != PT_OK || result->stat.size != now->blob.length))
-			now->misshapen |= 1U << i;
-	}
-	if (work->base.calls.outstanding)
-		return PT_WAIT;
-	calls_clear(&work->base.calls);
-	now->measured = true;
-	return err;
-}
-
 static bool is_open_question(const struct inspection *now, size_t copy)
 {
 	unsigned answered = now->misshapen | now->unreadable;
@@ -135,7 +108,8 @@ static pt_err inspect(struct scrub_job *work)
 	struct inspection *now = &work->now;
 	size_t count = blob_ok_copies(&now->blob);
 	if (!now->measured)
-		TRY(measure(work));
+		TRY(copies_measure(&work->base, &now->blob, (1U << count) - 1, &now->misshapen));
+	now->measured = true;
 	for (; now->first < count; now->first++, now->second = 0) {
 		for (now->second = MAX(now->second, now->first + 1); now->second < count;
 		     now->second++)
@@ -167,16 +141,6 @@ static bool is_unchanged(const struct blob *then, const struct blob *blob)
 	return same;
 }
 
-static void report(struct task *task, const struct blob *blob, size_t copy, const char *finding)
-{
-	char path[PATH_MAX];
-	struct server server;
-	INVARIANT(server_get(task, blob->copies[copy].server, &server));
-	path_of_file(task, blob->file, path);
-	event_add(task, EVENT_COPY_DAMAGED, "%s (%s): offset %" PRIu64 " of %s", server.name,
-		  finding, blob->offset, path);
-}
-
 /* Returns whether any copy is damaged. */
 static bool conclude(struct scrub_job *work, struct blob *blob, bool repair)
 {
@@ -188,19 +152,14 @@ static bool conclude(struct scrub_job *work, struct blob *blob, bool repair)
 	for (size_t i = 0; i < count; i++) {
 		if (!(damaged & 1U << i))
 			continue;
-		report(task, blob, i,
-		       now->misshapen & 1U << i	   ? "missing, or of the wrong length"
-		       : now->unreadable & 1U << i ? "cannot be read"
-						   : "differs from another copy");
-		if (repair && trusted)
-			blob->copies[i].state = COPY_UNVERIFIED;
+		copy_report_damage(task, blob, i,
+				   now->misshapen & 1U << i    ? COPY_IS_MISSHAPEN
+				   : now->unreadable & 1U << i ? "cannot be read"
+							       : "differs from another copy");
 	}
 	if (!damaged || !repair)
 		return damaged != 0;
-	layouts_recall_readers(task, blob->file, (struct range){ blob->offset, blob->end }, false);
-	if (now->misshapen) /* A fence leaves behind a copy that has lost bytes. */
-		blob_want_fence(task, blob);
-	blob_put(task, blob);
+	copies_distrust(task, blob, damaged, now->misshapen != 0);
 	blob_assess(work->base.job.context, task, blob, &assessment);
 	blob_insist(task, blob, &assessment);
 	return true;
@@ -212,7 +171,7 @@ static pt_err scrub_blob(struct scrub_job *work, struct scrub *scrub, struct blo
 	    (!blob->flags && !blob_bytes(blob)))
 		return PT_OK;
 	if (blob->flags & BLOB_FAILING) {
-		report(&work->base.job.task, blob, 0, "no copy can be used");
+		copy_report_damage(&work->base.job.task, blob, 0, "no copy can be used");
 		scrub->damaged++;
 		return PT_OK;
 	}

@@ -7,6 +7,7 @@
 #include "mds/core/events.h"
 #include "mds/fs/path.h"
 #include "mds/fs/segment.h"
+#include "mds/ops/damage.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/sizes.h"
@@ -238,8 +239,6 @@ static void record_failure(struct attempt *attempt)
 	for (size_t i = 0; i < attempt->count; i++)
 		if (attempt->copies[i].err == PT_OK || failure_may_pass(attempt->copies[i].err))
 			return;
-	if (blob->flags & BLOB_FAILING)
-		return;
 	log_error("no copy of bytes %" PRIu64 " to %" PRIu64 " of inode %" PRIu64
 		  " can be used (%s). I/O there fails until its data server has the file again",
 		  blob->offset, blob->end, blob->file.inode, error_text(attempt->copies[0].err));
@@ -271,6 +270,8 @@ static pt_err tend_blob(struct job *job)
 	pt_err err = call_copies(&attempt, &inode);
 	if (err == PT_OK)
 		record(&attempt, &inode);
+	else if (err != PT_WAIT && (blob->flags & BLOB_FAILING))
+		return blob_seek_later(job);
 	else if (err != PT_WAIT)
 		record_failure(&attempt);
 	return err;

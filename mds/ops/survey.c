@@ -57,6 +57,12 @@ bool survey_is_owed(struct task *task, uint64_t server)
 	       survey_result_get(task, server, &result);
 }
 
+void survey_forget(struct task *task, uint64_t server)
+{
+	txn_delete(task->txn, KEY(TABLE_SURVEY, server));
+	txn_delete(task->txn, UNFINISHED_KEY(server));
+}
+
 static void result_put(struct task *task, uint64_t server, const struct survey_result *result)
 {
 	struct survey_result old;
@@ -162,7 +168,9 @@ static pt_err run_survey(struct job *job)
 	uint64_t server = job->subject.first, wish = row_get_number(task, WISH_KEY);
 	struct server row;
 	struct blob blob;
-	if (!survey->begun && server && server_get(task, server, &row)) {
+	if (server && !server_get(task, server, &row))
+		return PT_OK;
+	if (!survey->begun && server) {
 		const struct placement_server *member = fleet_member(mds->fleet, server);
 		survey->bytes_to_evict = steward_bytes_to_evict(member);
 		survey->bytes_to_shed = steward_bytes_to_shed(mds, task, member);

@@ -15,6 +15,8 @@ bool surveys_recur(struct task *task);
 void survey_note_unfinished(struct task *task, uint64_t server);
 /* Whether that has happened since the last survey began, or that one left something undone. */
 bool survey_is_owed(struct task *task, uint64_t server);
+/* Of a server that is removed. */
+void survey_forget(struct task *task, uint64_t server);
 
 /* What the last survey could do nothing about. */
 struct survey_result {

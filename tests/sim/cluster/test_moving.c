@@ -1,5 +1,6 @@
 /* Repair, drains, maintenance, Tier 0 and objectives. */
 #include "mds/core/tables.h"
+#include "mds/ops/enrol.h"
 #include "mds/ops/survey.h"
 #include "tests/sim/cluster/fiber.h"
 #include "tests/sim/cluster/placing.h"
@@ -883,6 +884,357 @@ static void a_write_that_reached_only_a_stale_copy_is_undone(void)
 	await_objectives();
 }
 
+static struct data_file *data_file_of(const struct copy *copy)
+{
+	char name[ENGINE_NAME_SIZE];
+	copy_name(copy, name);
+	return map_get(&ds(server_of(copy))->files, slice_of_text(name));
+}
+
+static void lose_data_file(const struct copy *copy)
+{
+	struct data_file *file = data_file_of(copy);
+	map_remove(&ds(server_of(copy))->files, slice_of_text(file->name));
+	data_file_free(file);
+}
+
+static void fewer_copies_keep_the_one_that_is_whole(void)
+{
+	const char *names[] = { "gone", "short", "long" };
+	char path[32];
+	for (size_t i = 0; i < ARRAY_LEN(names); i++)
+		put_at_rest(names[i], "bytes");
+	struct blob gone = blob_at("/data/gone", 0), cut = blob_at("/data/short", 0),
+		    grown = blob_at("/data/long", 0);
+	lose_data_file(&gone.copies[0]);
+	data_file_truncate(data_file_of(&cut.copies[0]), 2);
+	data_file_write(data_file_of(&grown.copies[0]), 0, slice_of_text("other bytes"));
+	set_copies(1);
+	await_objectives();
+	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+		text_format(path, sizeof(path), "data/%s", names[i]);
+		assert_path_holds(path, 0, "bytes");
+	}
+}
+
+static void a_cache_is_not_evicted_for_a_copy_that_is_gone(void)
+{
+	set_copies(1);
+	set_up_tier_0();
+	put_at_rest("file", "bytes");
+	struct blob blob = blob_at("/data/file", 0);
+	lose_data_file(&blob.copies[server_of(&blob.copies[0]) == LOCAL]);
+	press_local_server();
+	AWAIT(!(holders_of("/data/file") & LOCAL_BIT));
+	ds(LOCAL)->space.free_bytes = 100 * MIB;
+	assert_path_holds("data/file", 0, "bytes");
+}
+
+static void no_copy_is_dropped_while_the_other_cannot_be_checked(void)
+{
+	put_at_rest("file", "bytes");
+	data_servers_hold(OP_BIT(ENGINE_STAT));
+	set_copies(1);
+	sleep_ms(5000);
+	assert_int_equal(count_of(holders_of("/data/file")), 2);
+	cluster_heal();
+	await_objectives();
+}
+
+static void count_mend_failures(struct task *task, void *failures)
+{
+	for (struct job_row row = { 0 }; job_find(task, &row, true);)
+		if (row.kind == JOB_MEND_BLOB || row.kind == JOB_MOVE_BLOB)
+			*(uint64_t *)failures += row.failures;
+}
+
+static void peek(void (*read)(struct task *task, void *arg), void *arg)
+{
+	core_peek(node_mds(cluster_await_leader()->node)->core, read, arg);
+}
+
+static void watch_mending_succeed(void)
+{
+	uint64_t failures = 0;
+	for (size_t i = 0; i < 300; i++, sleep_ms(10))
+		peek(count_mend_failures, &failures);
+	assert_int_equal(failures, 0);
+	configure("move_bandwidth", "0");
+	await_objectives();
+}
+
+static void asking_again_for_a_repair_fails_no_attempt(void)
+{
+	set_up_tier_0();
+	configure("move_bandwidth", "16K");
+	put_bulk("file", 256 * KIB);
+	API_MUST(NULL, "POST /v1/protection?path=/data/file {}");
+	watch_mending_succeed();
+}
+
+static pt_err add_former_jobs(struct task *task)
+{
+	for (struct job_row row = { .kind = JOB_MEND_BLOB };
+	     job_find(task, &row, true) && row.kind == JOB_MEND_BLOB;) {
+		if (row.subject.second)
+			continue;
+		struct job_subject insisting = { row.subject.first, true, 0 };
+		job_add(task, JOB_MEND_BLOB, insisting, 0);
+		job_add(task, JOB_MOVE_BLOB, insisting, 0);
+	}
+	return PT_OK;
+}
+
+static void ignore_finish(struct task *task UNUSED, bool confirmed UNUSED)
+{
+}
+
+/* Earlier releases marked a job that may stop writers in its subject. */
+static void a_stored_job_of_the_former_form_takes_a_blob_from_its_writer(void)
+{
+	static const struct task_ops ops = { add_former_jobs, ignore_finish };
+	static struct task task;
+	set_up_tier_0();
+	name_put("file", 0, "closed");
+	AWAIT(!blob_at("/data/file", 0).flags);
+	struct open_file file = file_open(alice, "file");
+	file_put(file, 0, "opened");
+	assert_int_equal(holders_of("/data/file"), LOCAL_BIT);
+	task_start(node_mds(cluster_leader()->node)->core, &task, &ops);
+	watch_mending_succeed();
+	assert_int_equal(holders_of("/data/file"), ALL_SERVERS);
+	file_close(file);
+}
+
+static void get_is_owed(struct task *task, void *owed)
+{
+	*(bool *)owed = false;
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		*(bool *)owed |= survey_is_owed(task, cluster.data_server_ids[i]);
+}
+
+static bool a_survey_is_owed(void)
+{
+	bool owed;
+	peek(get_is_owed, &owed);
+	return owed;
+}
+
+static bool is_listed(size_t server)
+{
+	return API(NULL, "GET /v1/data-servers/ds%zu", server + 1) == 200;
+}
+
+static void learn_first_id(struct task *task, void *arg UNUSED)
+{
+	struct server server;
+	assert_int_equal(admin_server_find(task, "ds1", &server, NULL), PT_OK);
+	cluster.data_server_ids[0] = server.id;
+}
+
+/* With a new disk. The audit expects every server. */
+static void add_first_server_again(void)
+{
+	for (struct data_file *file; (file = map_pop(&ds(0)->files));)
+		data_file_free(file);
+	cluster_heal();
+	API_MUST(NULL, "POST /v1/data-servers {'name':'ds1','url':'sim://10.0.1.1'}");
+	peek(learn_first_id, NULL);
+}
+
+static void a_removed_server_leaves_no_survey_behind(void)
+{
+	set_duty(2, "maintenance");
+	put_at_rest("file", "bytes");
+	demand("/data", "'on':'disk=tape'");
+	set_duty(0, "draining");
+	AWAIT(a_survey_is_owed());
+	sleep_ms(40000); /* Surveys are rare by now. */
+	name_remove(alice, "file");
+	AWAIT(!usage_of(0).copies);
+	API_MUST(NULL, "DELETE /v1/data-servers/ds1");
+	AWAIT(!a_survey_is_owed());
+	add_first_server_again();
+}
+
+static void lost_data_is_sought_less_and_less_often_and_found(void)
+{
+	set_copies(1);
+	put_at_rest("file", "bytes");
+	struct blob blob = blob_at("/data/file", 0);
+	struct data_server *server = ds(server_of(&blob.copies[0]));
+	struct data_file *file = data_file_of(&blob.copies[0]);
+	map_remove(&server->files, slice_of_text(file->name));
+	API_MUST(NULL, "POST /v1/scrub {'repair':true}");
+	AWAIT(blob_at("/data/file", 0).flags & BLOB_FAILING);
+	sleep_ms(60000);
+	fail_over();
+	struct data_server *bystander = ds(first_of(~holders_of("/data/file")));
+	server->calls_run = bystander->calls_run = 0; /* Both get probes, which read the marker. */
+	sleep_ms(60000);
+	assert_in_range(server->calls_run - bystander->calls_run, 1, 15);
+	map_put(&server->files, slice_of_text(file->name), file);
+	await_objectives();
+	assert_path_holds("data/file", 0, "bytes");
+}
+
+static uint64_t scrub_count(const char *name)
+{
+	json_t *scrub;
+	API_MUST(&scrub, "GET /v1/scrub");
+	uint64_t count = number_in(scrub, name);
+	json_decref(scrub);
+	return count;
+}
+
+static void a_scrub_counts_each_segment_once_over_failovers(void)
+{
+	put_many("file", 12, 64 * KIB);
+	await_objectives();
+	struct blob early = blob_at("/data/file1", 0), late = blob_at("/data/file10", 0);
+	lose_data_file(&early.copies[0]);
+	data_file_write(data_file_of(&late.copies[1]), 100, slice_of_text("rot"));
+	data_file_sync(data_file_of(&late.copies[1]));
+	configure("move_bandwidth", "128K");
+	API_MUST(NULL, "POST /v1/scrub {'repair':true}");
+	for (uint64_t checked = 1; checked < 12; checked += 3) {
+		AWAIT(scrub_count("checked") >= checked);
+		assert_int_equal(scrub_count("finished_ms"), 0);
+		fail_over();
+	}
+	AWAIT(scrub_count("finished_ms"));
+	assert_int_equal(scrub_count("checked"), 12);
+	assert_int_equal(scrub_count("damaged"), 2);
+	assert_int_equal(scrub_count("skipped"), 0);
+	await_objectives();
+}
+
+#define PREFETCH "POST /v1/prefetch {'path':'/data','on':'node=gpu'}"
+
+static uint64_t tally(const char *name, const char *request)
+{
+	json_t *page;
+	API_MUST(&page, "%s", request);
+	uint64_t count =
+		number_in(json_object_get(json_object_get(page, "tallies"), name), "segments");
+	json_decref(page);
+	return count;
+}
+
+/* Returns as soon as the next leader serves, before it has heard from the data servers. */
+static void replace_leader(void)
+{
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		if (sim_host_is_up(ds(i)->host))
+			freeze_server(ds(i));
+	fail_over();
+}
+
+static void thaw_soon(void *arg UNUSED)
+{
+	sleep_ms(CALL_TIMEOUT_MS / 4);
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		if (sim_host_is_up(ds(i)->host))
+			thaw_server(ds(i));
+}
+
+static void a_prefetch_goes_on_under_each_new_leader(void)
+{
+	cluster.has_objectives = true;
+	set_local_to(LOCAL, "'10.0.2.1/32'");
+	set_label(LOCAL, "node", "gpu");
+	put_many("file", 48, 64 * KIB);
+	await_objectives();
+	configure("move_bandwidth", "64K");
+	for (size_t i = 0; i < 4; i++) {
+		replace_leader();
+		fiber_spawn(thaw_soon, NULL);
+		assert_int_equal(tally("failed", PREFETCH), 0);
+		sleep_ms(500);
+		assert_int_not_equal(tally("left", PREFETCH), 0);
+	}
+	AWAIT(tally("done", PREFETCH) == 48);
+	assert_int_equal(usage_of(LOCAL).cached_copies, 48);
+}
+
+static void a_new_leader_takes_no_dead_cache_for_a_prefetch(void)
+{
+	set_label(LOCAL, "node", "gpu");
+	set_up_tier_0();
+	put_at_rest("file", "bytes");
+	data_server_crash(ds(LOCAL), SIM_PEERS_SEE_SILENCE);
+	fail_over();
+	assert_int_equal(tally("failed", PREFETCH), 1);
+}
+
+static void a_new_leader_lets_no_server_stop_whose_mirror_is_dead(void)
+{
+	set_duty(2, "maintenance");
+	put_at_rest("file", "bytes");
+	data_server_crash(ds(1), SIM_PEERS_SEE_SILENCE);
+	fail_over();
+	assert_int_equal(tally("dependent", "GET /v1/data-servers/ds1/dependents"), 1);
+}
+
+static void a_lost_server_is_given_up_over_failovers(void)
+{
+	put_many("file", 12, 64 * KIB);
+	await_objectives();
+	configure("move_bandwidth", "128K");
+	data_server_crash(ds(0), SIM_PEERS_SEE_SILENCE);
+	sleep_ms(3000);
+	fail_over();
+	API_MUST(NULL, "DELETE /v1/data-servers/ds1?lost=true");
+	for (size_t i = 0; i < 4; i++, sleep_ms(500))
+		fail_over();
+	AWAIT(!is_listed(0));
+	await_objectives();
+	assert_int_equal(usage_of(1).copies + usage_of(2).copies, 24);
+	add_first_server_again();
+}
+
+static void a_new_leader_gives_up_no_server_that_answers(void)
+{
+	replace_leader();
+	fiber_spawn(thaw_soon, NULL);
+	assert_int_equal(API(NULL, "DELETE /v1/data-servers/ds1?lost=true"), 409);
+	AWAIT(fibers_alive() == 0);
+}
+
+static bool status_says(const char *text)
+{
+	json_t *status;
+	API_MUST(&status, "GET /v1/status");
+	char *all = json_dumps(status, 0);
+	bool says = strstr(all, text) != NULL;
+	free(all);
+	json_decref(status);
+	return says;
+}
+
+static void work_in_health(const char *health, uint64_t ms)
+{
+	for (uint64_t until_ms = now_ms() + ms; now_ms() < until_ms; sleep_ms(500)) {
+		name_create(alice, "busy");
+		name_remove(alice, "busy");
+		assert_true(!health || status_says(health));
+	}
+}
+
+static void a_follower_whose_disk_hangs_degrades_health_and_a_slow_one_does_not(void)
+{
+	struct mds_host *follower = &cluster.nodes[cluster_await_leader() == cluster.nodes];
+	sim_host_set_disk_delay(follower->host, (struct sim_range){ 1000, 800000 });
+	work_in_health("\"health\": \"ok\"", 15000);
+	sim_host_set_disk_delay(follower->host, (struct sim_range){ 25000000, 25000000 });
+	work_in_health(NULL, 13000);
+	assert_true(status_says("has fallen behind"));
+	work_in_health("\"health\": \"degraded\"", 40000); /* It gets a little done at times. */
+	cluster_heal();
+	AWAIT(status_says("\"health\": \"ok\""));
+	work_in_health("\"health\": \"ok\"", 2000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -928,6 +1280,20 @@ int main(void)
 		SCENE(no_copy_is_begun_where_it_cannot_fit),
 		SCENE(the_least_protected_data_is_repaired_first),
 		SCENE(a_write_that_reached_only_a_stale_copy_is_undone),
+		SCENE(fewer_copies_keep_the_one_that_is_whole),
+		SCENE(a_cache_is_not_evicted_for_a_copy_that_is_gone),
+		SCENE(no_copy_is_dropped_while_the_other_cannot_be_checked),
+		SCENE(asking_again_for_a_repair_fails_no_attempt),
+		SCENE(a_stored_job_of_the_former_form_takes_a_blob_from_its_writer),
+		SCENE(a_removed_server_leaves_no_survey_behind),
+		SCENE(lost_data_is_sought_less_and_less_often_and_found),
+		SCENE(a_scrub_counts_each_segment_once_over_failovers),
+		SCENE(a_prefetch_goes_on_under_each_new_leader),
+		SCENE(a_new_leader_takes_no_dead_cache_for_a_prefetch),
+		SCENE(a_new_leader_lets_no_server_stop_whose_mirror_is_dead),
+		SCENE(a_lost_server_is_given_up_over_failovers),
+		SCENE(a_new_leader_gives_up_no_server_that_answers),
+		SCENE(a_follower_whose_disk_hangs_degrades_health_and_a_slow_one_does_not),
 	};
 	if (getenv("PONTOON_SIM_SCENE"))
 		cmocka_set_test_filter(getenv("PONTOON_SIM_SCENE"));
