@@ -53,15 +53,16 @@ class Mounts:
         self._holder = subprocess.Popen(["unshare", "--mount", "sh", "-c", "echo; exec cat"],
                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout and self._holder.stdout.readline()
+        self.pid = self._holder.pid
 
     def run(self, *command: object) -> None:
-        subprocess.run(["nsenter", "--mount", f"--target={self._holder.pid}", *map(str, command)],
+        subprocess.run(["nsenter", "--mount", f"--target={self.pid}", *map(str, command)],
                        check=True)
 
     def mount(self, name: str, *how: object) -> Path:
         (self.dir / name).mkdir(exist_ok=True)
         self.run("mount", *how, self.dir / name)
-        return Path(f"/proc/{self._holder.pid}/root{self.dir / name}")
+        return Path(f"/proc/{self.pid}/root{self.dir / name}")
 
     def tmpfs(self, name: str, size: int) -> Disk:
         return Disk(self.mount(name, "-t", "tmpfs", "-o", f"size={size}", "none"))

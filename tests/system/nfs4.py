@@ -137,10 +137,11 @@ class Layout:
     uid: int
     gid: int
     others: list[Layout]  # The same, for each further mirror.
+    span: range = range(0)  # The bytes that it covers.
 
 
 def _read_layout(reply: Reader) -> Layout:
-    _, stateid, count, *_, body = reply.many("ISIQQIIs")
+    _, stateid, count, offset, length, *_, body = reply.many("ISIQQIIs")
     assert count == 1
     reader, layouts = Reader(body), []
     _, mirrors = reader.many("QI")
@@ -148,6 +149,7 @@ def _read_layout(reply: Reader) -> Layout:
         _, device, _, _, _, handle, uid, gid = reader.many("ISISIsss")
         layouts.append(Layout(stateid, mirrors, device, handle, int(uid), int(gid), []))
     layouts[0].others = layouts[1:]
+    layouts[0].span = range(offset, offset + length)
     return layouts[0]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import subprocess
 import threading
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -105,11 +106,12 @@ def dropping(*rules: tuple[str, str]) -> Iterator[None]:
     """The switch drops the frames that match, each rule at its hook."""
     chains = "".join(f"chain c{number} {{ type filter hook {hook} priority 0; {match} drop; }}\n"
                      for number, (hook, match) in enumerate(rules))
-    subprocess.run(["nft", f"table bridge cut {{ {chains} }}"], check=True)
+    table = f"table bridge cut{uuid.uuid4().hex}"  # Several can be in force at once.
+    subprocess.run(["nft", f"{table} {{ {chains} }}"], check=True)
     try:
         yield
     finally:
-        subprocess.run(["nft", "delete table bridge cut"], check=True)
+        subprocess.run(["nft", f"delete {table}"], check=True)
 
 
 @contextmanager

@@ -1,0 +1,82 @@
+"""Shows that the checkers can fail: each patch plants a fault in a scratch copy of the tree."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import ROOT
+from .run import Plan, run
+
+PATCHES = Path(__file__).parent / "patches"
+SEEDS = 4
+
+
+@dataclass(frozen=True)
+class Hunt:
+    """Only these workloads' checkers count: a crash or a stall is not a catch."""
+
+    workloads: list[str]
+    faults: list[str]
+    time: float = 12
+
+
+HUNTS = {
+    "reply-before-commit": Hunt(["register", "namespace"], ["partition", "kill"]),
+    "reads-without-lease": Hunt(["register"], ["freeze"]),
+    "reply-cache-not-replicated": Hunt(["exactly-once"], ["kill", "hand-over"]),
+    "fence-skipped": Hunt(["data", "snapshots", "clones"], ["kill"]),
+    "log-not-synced": Hunt(["register", "namespace"], ["blackout"]),
+    "stale-copy-promoted": Hunt(["mirrors", "data"], ["ds-kill"], 25),
+}
+
+
+def apply(name: str, tree: Path, *flags: str) -> None:
+    subprocess.run(["patch", "--silent", "--strip=1", "--fuzz=0", "--force",
+                    "--no-backup-if-mismatch", "--input", PATCHES / f"{name}.patch", *flags],
+                   cwd=tree, check=True)
+
+
+def _copy_tree(copy: Path) -> None:
+    listing = subprocess.run(["git", "ls-files", "-z", "--cached", "--others",
+                              "--exclude-standard"], cwd=ROOT, check=True, capture_output=True,
+                             text=True).stdout
+    for name in listing.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+
+
+def _hunt(name: str, programs: Path, out: Path, first_seed: int) -> str:
+    """Gives the first violation, or nothing."""
+    hunt = HUNTS[name]
+    for seed in range(first_seed, first_seed + SEEDS):
+        verdict = run(Plan(seed, hunt.time, workloads=hunt.workloads, faults=hunt.faults),
+                      programs, out / f"{name}-{seed}")
+        for checker in hunt.workloads:
+            for problem in verdict["problems"][checker]:
+                return f"{checker} with seed {seed}: {problem[:300]}"
+    return ""
+
+
+def catch_all(names: list[str], out: Path, seed: int) -> bool:
+    survivors = []
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="tree-", dir=out) as scratch:
+        tree = Path(scratch)
+        _copy_tree(tree)
+        subprocess.run(["cmake", "-G", "Ninja", "-B", "build", "--log-level=WARNING"], cwd=tree,
+                       check=True, stdout=subprocess.DEVNULL)
+        for name in names:
+            apply(name, tree)
+            subprocess.run(["ninja", "--quiet", "-C", "build", "pontoon-mds", "pontoon-ds"],
+                           cwd=tree, check=True)
+            caught = _hunt(name, tree / "build" / "bin", out, seed)
+            print(f"{name}: " + (f"caught by {caught}" if caught else "SURVIVED"), flush=True)
+            survivors += [name] * (not caught)
+            apply(name, tree, "--reverse")
+    print(f"{len(names) - len(survivors)} of {len(names)} planted faults were caught")
+    return not survivors

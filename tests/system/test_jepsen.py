@@ -1,0 +1,49 @@
+"""A slice of the fault harness in jepsen/."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from jepsen import ROOT, planted
+from jepsen.workloads import WORKLOADS
+from network import may_make_namespaces
+
+needs_root = pytest.mark.skipif(not may_make_namespaces(), reason="this needs root")
+
+
+def harness(programs, out, *arguments):
+    done = subprocess.run([sys.executable, "-m", "jepsen", "--out", out, *map(str, arguments)],
+                          cwd=ROOT, env={**os.environ, "PONTOON_BIN": str(programs)}, text=True,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert done.returncode == 0, done.stdout
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("seed, nodes, seconds", [(1, 3, 25), (2, 5, 10)])
+def test_no_promise_is_broken_under_mixed_faults(programs, tmp_path, seed, nodes, seconds):
+    harness(programs, tmp_path, "--seed", seed, "--nodes", nodes, "--time", seconds)
+    out = tmp_path / f"seed-{seed}"
+    verdict = json.loads((out / "verdict.json").read_text())
+    assert verdict["valid"] and verdict["faults"]
+    assert all(verdict["operations"][name] for name in WORKLOADS)
+    events = [json.loads(line) for line in (out / "history.jsonl").read_text().splitlines()]
+    assert sum(event["type"] == "ok" for event in events) == sum(verdict["operations"].values())
+    assert len((out / "history.edn").read_text().splitlines()) == len(events)
+    page = (out / "report.html").read_text()
+    assert all(f"<title>{name} " in page for name in verdict["faults"])
+
+
+def test_each_planted_fault_has_a_patch_that_applies():
+    assert sorted(path.stem for path in planted.PATCHES.iterdir()) == sorted(planted.HUNTS)
+    for name in planted.HUNTS:
+        planted.apply(name, ROOT, "--dry-run")
+
+
+@needs_root
+@pytest.mark.long
+def test_each_planted_fault_is_caught(programs, tmp_path):
+    harness(programs, tmp_path, "planted")
