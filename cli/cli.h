@@ -82,6 +82,9 @@ struct cli_nfs_addresses {
  * client.conf. Gives at least one. Blocks for half a second for each frozen node. */
 pt_err cli_nfs_addresses(struct cli *cli, struct cli_nfs_addresses *nfs, struct error *error);
 
+/* Only those in client.conf, which is what clients mount. There may be none. */
+pt_err cli_service_addresses(struct cli *cli, struct cli_nfs_addresses *nfs, struct error *error);
+
 /* Output (output.c). */
 
 /* Asks the question, unless --yes was given. Without a terminal that is wrong usage. */

@@ -8,7 +8,7 @@ static const struct cli_command *const tables[] = {
 	snapshot_commands, schedule_commands, clone_commands,	  versions_commands,
 	ds_commands,	   duty_commands,     objective_commands, wait_commands,
 	scrub_commands,	   settings_commands, engine_commands,	  member_commands,
-	inspect_commands,  fsck_commands,     bench_commands,
+	inspect_commands,  fsck_commands,     drill_commands,	  bench_commands,
 };
 
 const struct cli_command *command_at(size_t index)

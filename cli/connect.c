@@ -196,6 +196,23 @@ static void add_once(struct cli_nfs_addresses *nfs, const struct address *addres
 	nfs->addresses[nfs->count++] = *address;
 }
 
+static void add_listed(struct cli_nfs_addresses *nfs, const struct host_list *listed)
+{
+	struct address address;
+	for (size_t i = 0; i < listed->count; i++)
+		if (resolve(listed->hosts[i], &address))
+			add_once(nfs, &address);
+}
+
+pt_err cli_service_addresses(struct cli *cli, struct cli_nfs_addresses *nfs, struct error *error)
+{
+	struct api *api = NULL;
+	TRY(cli_api(cli, &api, error));
+	nfs->count = 0;
+	add_listed(nfs, &cli->conf->nfs);
+	return PT_OK;
+}
+
 pt_err cli_nfs_addresses(struct cli *cli, struct cli_nfs_addresses *nfs, struct error *error)
 {
 	struct api *api = NULL;
@@ -205,9 +222,7 @@ pt_err cli_nfs_addresses(struct cli *cli, struct cli_nfs_addresses *nfs, struct 
 	nfs->count = 0;
 	if (api_leader_nfs(api, &address))
 		add_once(nfs, &address);
-	for (size_t i = 0; i < listed->count; i++)
-		if (resolve(listed->hosts[i], &address))
-			add_once(nfs, &address);
+	add_listed(nfs, listed);
 	if (nfs->count > 0)
 		return PT_OK;
 	if (listed->count > 0)

@@ -16,6 +16,7 @@
 #define SETTINGS_FILE "local.conf"
 #define SETTINGS_FORMAT 1
 #define TEXT_SIZE 2048
+#define ALLOW_DRILLS "allow_drills = true\n"
 #define FIELD(member) CONFIG_FIELD(struct local_settings, member), .required = true
 
 static const struct config_key settings_keys[] = {
@@ -259,13 +260,50 @@ static pt_err make_dir(const char *path, mode_t mode, struct error *error)
 	return mkdir(path, mode) == 0 || errno == EEXIST ? PT_OK : failed_to("create", path, error);
 }
 
+/* `*text` is NULL if the file is empty or missing. Release it with free. */
+static pt_err read_whole(const char *path, char **text, struct error *error)
+{
+	size_t size = 0;
+	*text = NULL;
+	FILE *file = fopen(path, "re");
+	if (!file)
+		return errno == ENOENT ? PT_OK : failed_to("read", path, error);
+	bool has_text = getdelim(text, &size, '\0', file) > 0;
+	pt_err err = ferror(file) ? failed_to("read", path, error) : PT_OK;
+	(void)fclose(file);
+	if (!has_text || err != PT_OK) {
+		free(*text);
+		*text = NULL;
+	}
+	return err;
+}
+
+/* For a file from before there were drills. One that names the key at all is left alone. */
+static pt_err allow_drills(const char *path, struct error *error)
+{
+	static const char mark[] = "\xef\xbb\xbf";
+	char *text, *changed = NULL;
+	pt_err err = read_whole(path, &text, error);
+	/* Text that starts with a NUL, or with 0xfe or 0xff, is UTF-16. */
+	if (text && text[0] && (uint8_t)text[0] < 0xfe && !strcasestr(text, "allow_drills")) {
+		size_t skip = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+		if (asprintf(&changed, ALLOW_DRILLS "%s", text + skip) < 0)
+			fatal("out of memory");
+		err = local_write_file(path, changed, error);
+	}
+	free(changed);
+	free(text);
+	return err;
+}
+
 pt_err local_write_configs(const struct local *local, struct error *error)
 {
 	char text[TEXT_SIZE];
 	for (size_t i = 0; i < local_process_count(local); i++) {
 		struct local_process process = local_process_at(local, i);
 		struct local_path data = local_path(local, process.name, "data");
-		text[0] = '\0';
+		struct local_path config = local_path(local, process.name, "config");
+		text_format(text, sizeof(text), ALLOW_DRILLS);
 		if (process.is_node)
 			describe_node(local, &process, text);
 		else
@@ -273,7 +311,8 @@ pt_err local_write_configs(const struct local *local, struct error *error)
 			       local_port(local, PORT_DATA, process.number), data.text);
 		TRY(make_dir(local_path(local, process.name, NULL).text, 0777, error));
 		TRY(make_dir(data.text, 0700, error));
-		TRY(write_if_missing(local_path(local, process.name, "config").text, text, error));
+		TRY(write_if_missing(config.text, text, error));
+		TRY(allow_drills(config.text, error));
 	}
 	text[0] = '\0';
 	describe_client(local, text);
@@ -285,16 +324,10 @@ pt_err local_write_configs(const struct local *local, struct error *error)
 static pt_err repoint(const struct local *local, const char *name, struct error *error)
 {
 	struct local_path path = local_path(local, name, "config");
-	char old[TEXT_SIZE], *text = NULL, *changed = NULL;
-	size_t size = 0;
-	FILE *file = fopen(path.text, "re");
-	if (!file)
-		return errno == ENOENT ? PT_OK : failed_to("read", path.text, error);
-	bool has_text = getdelim(&text, &size, '\0', file) > 0;
-	pt_err err = ferror(file) ? failed_to("read", path.text, error) : PT_OK;
-	(void)fclose(file);
+	char old[TEXT_SIZE], *text, *changed = NULL;
+	pt_err err = read_whole(path.text, &text, error);
 	text_format(old, sizeof(old), "data_dir = %s/%s/data", local->settings.dir, name);
-	const char *at = has_text && err == PT_OK ? strstr(text, old) : NULL;
+	const char *at = text ? strstr(text, old) : NULL;
 	if (at) {
 		if (asprintf(&changed, "%.*sdata_dir = %s%s", (int)(at - text), text,
 			     local_path(local, name, "data").text, at + strlen(old)) < 0)

@@ -15,4 +15,9 @@ enum ds_procedure {
 	 * Results:   nfsstat3 status, and with NFS3_OK a writeverf3. NFS3ERR_TOOSMALL says that the
 	 *            source ends before the range does. */
 	DSPROC_COPY,
+	/* For drills: kills the server, if its configuration allows that and the caller is root.
+	 *
+	 * Arguments: bool in_earnest. With false it only asks.
+	 * Results:   bool allowed. There is no reply from a server that dies. */
+	DSPROC_DIE,
 };

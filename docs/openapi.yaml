@@ -749,6 +749,105 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Scan"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/drills:
+    post:
+      summary: Begin a drill. 409 while another holds its lease; 422 without allow_drills
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [kind]
+              properties:
+                kind: {type: string, enum: [transfer, kill, pause, partition, data-server]}
+                parent:
+                  type: string
+                  description: A directory in which the caller makes its scratch, in place of a volume
+                copies: {type: integer, description: "Of the scratch volume, as are the next four"}
+                uid: {type: integer}
+                gid: {type: integer}
+                mode: {type: string}
+                allow: {type: array, items: {type: string}, description: "Networks, from any port"}
+      responses:
+        "201":
+          description: The drill
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  name: {type: string}
+                  path: {type: string, description: Of the scratch volume or directory}
+                  leftover: {type: string, description: An abandoned drill's directory to remove}
+                  data_dir: {type: string, description: "The leader's, which shows a local cluster"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/drills/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: Show the drill, and renew its lease
+      responses:
+        "200":
+          description: The drill, and the cluster as the leader sees it
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  name: {type: string}
+                  kind: {type: string}
+                  rounds: {type: integer}
+                  leader: {type: string}
+                  term: {type: integer}
+                  missing: {type: array, items: {type: string}, description: Members away or behind}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/drills/{name}/rounds:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Inject one fault. 409 if it would cost the quorum or a last copy
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                target: {type: string, description: "The data server, or the expected leader"}
+                duration_ms: {type: integer, minimum: 100, maximum: 60000}
+      responses:
+        "200":
+          description: The fault, which strikes 50 ms later if this node still leads
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  round: {type: integer}
+                  fault: {type: string, enum: [transfer, kill, pause, partition, cut-off]}
+                  target: {type: string}
+                  duration_ms: {type: integer}
+                  leader: {type: string}
+                  term: {type: integer}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/drills/{name}/end:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Record the verdict as an event, and remove the scratch volume
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [summary]
+              properties:
+                passed: {type: boolean}
+                summary: {type: string, maxLength: 399}
+      responses:
+        "200": {$ref: "#/components/responses/Name"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/members:
     get:
       summary: List the metadata servers

@@ -159,6 +159,7 @@ static const struct config_key keys[] = {
 	  .max = REPLICA_MAX_LOG_BYTES },
 	{ "cache_size", CONFIG_SIZE, FIELD(node.cache_bytes), .min = MIB, .max = 4096 * GIB },
 	{ "log_level", CONFIG_CUSTOM, FIELD(log_level), .parse = parse_level },
+	{ "allow_drills", CONFIG_BOOL, FIELD(allow_drills) },
 	{ "engine", CONFIG_CUSTOM, FIELD(engines), .parse = parse_engine },
 	{ "members.*", CONFIG_CUSTOM, FIELD(founders), .parse = parse_member },
 };
@@ -342,6 +343,7 @@ void mds_config_print(const struct mds_config *config, FILE *out)
 		(void)fprintf(out, "nfs = %s\n", address_format(&node->shared_nfs).text);
 	if (node->own_nfs.version)
 		(void)fprintf(out, "own_nfs = %s\n", address_format(&node->own_nfs).text);
+	(void)fprintf(out, "allow_drills = %s\n", config->allow_drills ? "true" : "false");
 	for (size_t i = 0; i < config->engines.plugin_count; i++)
 		print_text("engine", config->engines.plugins[i].path, out);
 	for (size_t i = 0; i < node->open_network_count; i++)

@@ -26,6 +26,7 @@ struct mds_config {
 	struct network floating_address;
 	char floating_interface[IF_NAMESIZE];
 	enum log_level log_level;
+	bool allow_drills;
 	struct engine_set engines;
 };
 

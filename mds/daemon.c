@@ -1,6 +1,7 @@
 #include "mds/daemon.h"
 
 #include "common/env_uv.h"
+#include "common/self_fault.h"
 #include "mds/control/control.h"
 #include "mds/control/http.h"
 #include "mds/ha/keeper.h"
@@ -128,6 +129,8 @@ static void ignore(void *arg UNUSED)
 {
 }
 
+static const struct drill_hooks drill_hooks = { .die = self_kill, .freeze = self_freeze };
+
 pt_err daemon_run(struct env *env, const struct mds_config *config, struct error *error)
 {
 	struct daemon daemon = {
@@ -135,6 +138,7 @@ pt_err daemon_run(struct env *env, const struct mds_config *config, struct error
 		.config = config,
 		.control = { .options = &config->node,
 			     .admin_token = config->admin_token,
+			     .drill_hooks = config->allow_drills ? &drill_hooks : NULL,
 			     .describe_member = describe_member,
 			     .arg = config },
 	};

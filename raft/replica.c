@@ -300,6 +300,11 @@ uint64_t replica_lease_left_ms(const struct replica *r)
 	return driver_serves(r) ? lease_left_ms(&r->lease, env_now_ms(r->env)) : 0;
 }
 
+void replica_isolate(struct replica *r, uint64_t ms)
+{
+	transport_isolate(r->transport, ms);
+}
+
 uint64_t replica_term(const struct replica *r)
 {
 	return raft_current_term(&r->core);

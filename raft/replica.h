@@ -88,6 +88,8 @@ uint64_t replica_submit(struct replica *replica, struct slice payload);
  * commits renews it. */
 uint64_t replica_lease_left_ms(const struct replica *replica);
 uint64_t replica_term(const struct replica *replica);
+/* For drills: for so long, every message to or from the other members is lost. */
+void replica_isolate(struct replica *replica, uint64_t ms);
 
 enum member_role { MEMBER_LEADER, MEMBER_FOLLOWER, MEMBER_LEARNER, MEMBER_UNREACHABLE };
 

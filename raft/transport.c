@@ -24,6 +24,7 @@ struct transport {
 	const struct transport_handlers *handlers;
 	void *arg;
 	struct env_listener *listener;
+	uint64_t isolated_until_ms;
 	/* The last to become ready is first: an older one may lead to a process that is gone. */
 	TAILQ_HEAD(, connection) connections;
 };
@@ -61,6 +62,12 @@ static struct link *ready_link(const struct transport *transport, uint64_t id)
 		if (connection->id == id && connection->ready)
 			return connection->link;
 	return NULL;
+}
+
+static bool is_isolated(const struct transport *transport)
+{
+	return transport->isolated_until_ms &&
+	       env_now_ms(transport->context->env) < transport->isolated_until_ms;
 }
 
 static void dial(struct connection *connection)
@@ -116,7 +123,8 @@ static void link_received(void *arg, struct link *link, struct slice frame)
 {
 	struct connection *connection = arg;
 	struct transport *transport = connection->transport;
-	if (transport->handlers->received(transport->arg, connection->id, frame))
+	if (is_isolated(transport) ||
+	    transport->handlers->received(transport->arg, connection->id, frame))
 		return;
 	log_warn("node %" PRIu64 " sent a malformed Raft message, which was ignored",
 		 connection->id);
@@ -207,10 +215,15 @@ void transport_maintain(struct transport *transport, const struct roster *roster
 	}
 }
 
+void transport_isolate(struct transport *transport, uint64_t ms)
+{
+	transport->isolated_until_ms = env_now_ms(transport->context->env) + ms;
+}
+
 void transport_send(struct transport *transport, uint64_t to, struct slice message)
 {
 	struct link *link = ready_link(transport, to);
-	if (link &&
+	if (link && !is_isolated(transport) &&
 	    link_queued(link) <= LITTLE_QUEUED_BYTES + link_max_frame_bytes(transport->context))
 		link_send(link, message);
 }

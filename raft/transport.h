@@ -26,6 +26,9 @@ void transport_close(struct transport *transport);
  * admitted. Call it regularly, and not from a handler. */
 void transport_maintain(struct transport *transport, const struct roster *roster);
 
+/* For so long, every message to or from this node is lost. */
+void transport_isolate(struct transport *transport, uint64_t ms);
+
 /* Drops the message if there is no connection, or its queue is at its bound. */
 void transport_send(struct transport *transport, uint64_t to, struct slice message);
 /* NULL without a connection. */

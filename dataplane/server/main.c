@@ -22,10 +22,11 @@ static const char usage[] =
 	"  --version      show the version\n"
 	"\n"
 	"FILE holds lines of KEY = VALUE:\n"
-	"  listen     address and port, such as 127.0.0.1:20490 (required)\n"
-	"  data_dir   where the data is kept; created if missing (required)\n"
-	"  io         auto (default), uring or threads\n"
-	"  log_level  debug, info (default), warn or error\n";
+	"  listen        address and port, such as 127.0.0.1:20490 (required)\n"
+	"  data_dir      where the data is kept; created if missing (required)\n"
+	"  io            auto (default), uring or threads\n"
+	"  log_level     debug, info (default), warn or error\n"
+	"  allow_drills  true lets `pontoon drill data-server` kill it (default: false)\n";
 
 struct settings {
 	struct server_config server;
@@ -72,6 +73,7 @@ static const struct config_key keys[] = {
 	{ "io", CONFIG_CUSTOM, CONFIG_FIELD(struct settings, server.io), .parse = parse_io },
 	{ "log_level", CONFIG_CUSTOM, CONFIG_FIELD(struct settings, log_level),
 	  .parse = parse_log_level },
+	{ "allow_drills", CONFIG_BOOL, CONFIG_FIELD(struct settings, server.allow_drills) },
 };
 
 struct process {
@@ -115,9 +117,10 @@ static pt_err run(const char *config_path, bool check_only, struct error *error)
 		return serve(&settings.server, error);
 	TRY(store_check(settings.server.data_dir, error));
 	printf("# The file is valid. These settings are in force:\n"
-	       "listen = %s\ndata_dir = %s\nio = %s\nlog_level = %s\n",
+	       "listen = %s\ndata_dir = %s\nio = %s\nlog_level = %s\nallow_drills = %s\n",
 	       address_format(&settings.server.listen).text, settings.server.data_dir,
-	       io_names[settings.server.io], level_names[settings.log_level]);
+	       io_names[settings.server.io], level_names[settings.log_level],
+	       settings.server.allow_drills ? "true" : "false");
 	return PT_OK;
 }
 

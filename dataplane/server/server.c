@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "common/log.h"
+#include "common/self_fault.h"
 #include "dataplane/ds_protocol.h"
 #include "dataplane/server/call.h"
 #include "rpc/mount3.h"
@@ -33,6 +34,7 @@ struct server {
 	struct env_timer *stop_timer;
 	env_callback *stopped;
 	void *stopped_arg;
+	bool allow_drills;
 };
 
 static const struct procedure procedures[] = {
@@ -216,6 +218,22 @@ static void start_call(struct peer *peer, const struct rpc_call *received,
 	}
 }
 
+static void serve_die(struct peer *peer, const struct rpc_call *call)
+{
+	struct reader args = reader_of(call->args);
+	bool in_earnest = read_u32(&args);
+	uint8_t allowed[4] = { 0, 0, 0, peer->server->allow_drills && call->cred.uid == 0 };
+	if (args.failed) {
+		rpc_refuse(peer->conn, call->xid, RPC_REFUSE_GARBAGE);
+		return;
+	}
+	if (allowed[3] && in_earnest) {
+		log_warn("a drill kills this server");
+		self_kill();
+	}
+	rpc_reply(peer->conn, call->xid, slice_of(allowed, sizeof(allowed)));
+}
+
 static void serve_own_program(struct peer *peer, const struct rpc_call *call)
 {
 	if (call->version != DS_VERSION)
@@ -224,6 +242,8 @@ static void serve_own_program(struct peer *peer, const struct rpc_call *call)
 		rpc_reply(peer->conn, call->xid, slice_of("", 0));
 	else if (call->procedure == DSPROC_COPY)
 		start_call(peer, call, &copy_procedure);
+	else if (call->procedure == DSPROC_DIE)
+		serve_die(peer, call);
 	else
 		rpc_refuse(peer->conn, call->xid, RPC_REFUSE_PROCEDURE);
 }
@@ -314,6 +334,7 @@ pt_err server_open(struct env *env, const struct server_config *config, struct s
 	struct server *opened = mem_zalloc(sizeof(*opened));
 	struct service *service = &opened->service;
 	service->env = env;
+	opened->allow_drills = config->allow_drills;
 	STAILQ_INIT(&service->copies_waiting);
 	pt_err err = store_open(&service->store, env, config->data_dir, error);
 	if (err == PT_OK)

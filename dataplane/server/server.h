@@ -9,6 +9,7 @@ struct server_config {
 	struct address listen;
 	char data_dir[PATH_MAX];
 	enum disk_mode io;
+	bool allow_drills;
 };
 
 struct server;

@@ -40,7 +40,7 @@ struct link {
 	uint64_t empty_probes; /* In a row. */
 	bool probed;	       /* Until then a member gets no call: it may bear our stamp. */
 	size_t position;       /* Among the members. */
-	uint64_t down_since_ms;
+	uint64_t down_since_ms, shunned_until_ms;
 	char problem[256];
 	struct engine_space space;
 	struct call_list queued, sent;
@@ -244,6 +244,10 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	struct link *link = CONTAINER_OF(probe, struct link, probe);
 	struct fleet *fleet = link->fleet;
 	struct placement_server *member = &fleet->members[link->position];
+	if (verdict == PROBE_UP && env_now_ms(fleet->env) < link->shunned_until_ms) {
+		verdict = PROBE_DOWN;
+		problem = "a drill has cut it off";
+	}
 	bool up = verdict == PROBE_UP;
 	set_health(link, problem);
 	link->empty_probes = verdict == PROBE_EMPTY ? link->empty_probes + 1 : 0;
@@ -565,6 +569,16 @@ void fleet_set_lost(struct fleet *fleet, uint64_t server, bool lost)
 	struct placement_server *member = &fleet->members[find(fleet, server)->position];
 	fleet->changes += member->lost != lost;
 	member->lost = lost;
+}
+
+void fleet_shun(struct fleet *fleet, uint64_t server, uint64_t ms)
+{
+	struct link *link = find(fleet, server);
+	if (!link || !link->member || !link->engine)
+		return;
+	link->shunned_until_ms = env_now_ms(fleet->env) + ms;
+	if (!link->probing)
+		env_timer_start(link->probe_timer, 0);
 }
 
 void fleet_note_full(struct fleet *fleet, uint64_t server)

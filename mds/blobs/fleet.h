@@ -64,6 +64,8 @@ const struct placement_server *fleet_member(const struct fleet *fleet, uint64_t 
 /* Takes a member's labels, duty, clients, device and marker, once the step has stored its row. */
 void fleet_describe(struct fleet *fleet, const struct server *server);
 void fleet_set_lost(struct fleet *fleet, uint64_t server, bool lost);
+/* For drills: a member counts as down for so long, whatever it answers. */
+void fleet_shun(struct fleet *fleet, uint64_t server, uint64_t ms);
 /* A write has found no room. That stands until the next probe. */
 void fleet_note_full(struct fleet *fleet, uint64_t server);
 /* Rises whenever a server comes, goes or changes in a way that placement cares about. */

@@ -59,6 +59,7 @@ call_handler transfer_leader;
 call_handler list_clients, get_client, evict_client, list_locks, list_lock_waits;
 call_handler list_ops, list_jobs, list_events;
 call_handler start_fsck, get_fsck;
+call_handler begin_drill, get_drill, run_drill_round, end_drill;
 
 /* Responds to a call whose handler, under ROUTE_NO_TASK, returned PT_WAIT. */
 void call_conclude(struct control_call *call);
@@ -80,12 +81,17 @@ struct reason_text explain_unmet(const struct fleet *fleet, const struct objecti
 /* Reads "KEY=VALUE". */
 bool label_parse(const char *text, struct label *label);
 
+struct volume_settings;
+pt_err volume_settings_read(const json_t *body, struct volume_settings *settings,
+			    struct error *error);
 json_t *volume_to_json(struct control_call *call, const struct volume *volume);
 json_t *schedules_to_json(struct task *task, const struct volume *volume);
 /* What is in force for the inode. */
 json_t *objective_to_json(struct task *task, const struct volume *volume,
 			  const struct inode *inode);
 json_t *member_to_json(const struct member_status *status);
+/* Whether it answers, and is near enough to the leader to be needed for commits. */
+bool member_keeps_up(const struct replica_status *raft, const struct member_status *member);
 json_t *member_api_url(const struct member *member);
 
 /* A data server, as the API shows it. Only a serving node knows its state. */

@@ -5,6 +5,12 @@
 #include "mds/fsck/fsck.h"
 #include "mds/node.h"
 
+/* What a drill does to the process. */
+struct drill_hooks {
+	void (*die)(void);
+	void (*freeze)(uint64_t ms);
+};
+
 /* What it points to must outlive the node. */
 struct control {
 	struct node *node;
@@ -14,11 +20,13 @@ struct control {
 	void (*describe_member)(const void *arg, const struct member *member, const char *data_dir,
 				struct buf *out);
 	const void *arg;
+	const struct drill_hooks *drill_hooks; /* NULL unless this node allows drills. */
 
 	struct control_call *handing_over; /* Private, as is the rest. */
 	struct ongoing *ongoing;
 	struct fsck *fsck;
 	uint64_t fsck_id;
+	struct drill_watch *drill_watch;
 };
 
 /* A control_handler, whose first argument is a struct control. A request that is still waiting

@@ -8,6 +8,7 @@
 
 #include "common/config.h"
 #include "mds/control/call.h"
+#include "mds/control/drill.h"
 #include "mds/control/ongoing.h"
 #include "mds/core/events.h"
 
@@ -84,7 +85,7 @@ pt_err list_members(struct control_call *call, struct error *error UNUSED)
 	return PT_OK;
 }
 
-static bool keeps_up(const struct replica_status *raft, const struct member_status *member)
+bool member_keeps_up(const struct replica_status *raft, const struct member_status *member)
 {
 	return member->role != MEMBER_UNREACHABLE && !member->behind &&
 	       member->applied_index + 1 >= raft->first_index &&
@@ -104,7 +105,7 @@ pt_err get_member(struct control_call *call, struct error *error)
 		voters += each->voter;
 		if (!each->voter || each == member)
 			continue;
-		if (keeps_up(&raft, each))
+		if (member_keeps_up(&raft, each))
 			left++;
 		else
 			json_array_append_new(lagging, json_of_text(each->member.name));
@@ -342,6 +343,7 @@ pt_err transfer_leader(struct control_call *call, struct error *error)
 void control_close(struct control *control)
 {
 	ongoing_forget_all(control);
+	drill_watch_free(control);
 	fsck_free(control->fsck);
 	control->fsck = NULL;
 	struct control_call *call = control->handing_over;

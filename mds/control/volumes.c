@@ -88,7 +88,7 @@ static pt_err read_rules(const json_t *field, struct volume_settings *settings, 
 	return PT_OK;
 }
 
-static pt_err read_settings(const json_t *body, struct volume_settings *settings,
+pt_err volume_settings_read(const json_t *body, struct volume_settings *settings,
 			    struct error *error)
 {
 	*settings = (struct volume_settings){ 0 };
@@ -112,7 +112,7 @@ pt_err create_volume(struct control_call *call, struct error *error)
 	struct volume volume;
 	TRY(fields_check(call->body, (const char *[]){ "name", SETTING_FIELDS, NULL }, error));
 	TRY(field_get_text(call->body, "name", name, sizeof(name), error));
-	TRY(read_settings(call->body, &settings, error));
+	TRY(volume_settings_read(call->body, &settings, error));
 	TRY(admin_volume_create(&call->request, name, &settings, &volume, error));
 	call->reply = volume_to_json(call, &volume);
 	return PT_OK;
@@ -123,7 +123,7 @@ pt_err set_volume(struct control_call *call, struct error *error)
 	struct volume_settings settings;
 	struct volume volume;
 	TRY(fields_check(call->body, (const char *[]){ SETTING_FIELDS, NULL }, error));
-	TRY(read_settings(call->body, &settings, error));
+	TRY(volume_settings_read(call->body, &settings, error));
 	TRY(admin_volume_set(&call->request, call->name, &settings, &volume, error));
 	call->reply = volume_to_json(call, &volume);
 	return PT_OK;

@@ -25,6 +25,7 @@ static const char *const kind_names[] = {
 	[EVENT_SERVER_LOST] = "data-server-lost",
 	[EVENT_SERVER_EMPTY] = "data-server-empty",
 	[EVENT_COPY_DAMAGED] = "copy-damaged",
+	[EVENT_DRILL] = "drill",
 };
 
 struct posting {

@@ -28,6 +28,7 @@ enum event_kind {
 	EVENT_SERVER_LOST,
 	EVENT_SERVER_EMPTY,
 	EVENT_COPY_DAMAGED,
+	EVENT_DRILL,
 };
 
 struct event {

@@ -14,6 +14,7 @@ enum table {
 	TABLE_EVENT,			/* event */
 	TABLE_EVENT_RING,		/* kind, place; or the kind alone, for its next place */
 
+	TABLE_DRILL = 0x1e,   /* - */
 	TABLE_SETTING = 0x1f, /* setting */
 
 	TABLE_SERVER = 0x20, /* server */
