@@ -18,7 +18,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Callable
 
-from cluster import FAULT, wait_until
+from cluster import FAULT
 from disks import EXT4_IOC_SHUTDOWN, MIB, Disk, Mounts
 from network import CLIENT, FLOATING, inside, ip
 
@@ -31,6 +31,7 @@ FIFREEZE, FITHAW = 0xc0045877, 0xc0045878
 WITHOUT_FLUSHING = struct.pack("I", 2)
 SERVING = re.compile(r"(?<!no longer) serving as leader in term (\d+)")
 PATIENCE_S = 90
+NOT_LISTENING = (400, 422)  # How the API refuses a data server that it cannot reach.
 
 
 class Stuck(Exception):
@@ -223,10 +224,9 @@ class Cluster:
             server.config.write_text(f"listen = {server.ip}:{NFS_PORT}\ndata_dir = {server.data}\n")
             server.start()
         for server in self.data_servers:
-            wait_until(lambda: server.ip in server.last_words, f"{server.name} to listen")
             self.insist("POST", "/v1/data-servers", {
                 "name": server.name, "url": f"pontoon://{server.ip}:{NFS_PORT}",
-                "labels": {"host": server.name}})
+                "labels": {"host": server.name}}, NOT_LISTENING)
 
     def hear(self, machine: Machine, line: str) -> None:
         if FAULT.search(line):
@@ -274,14 +274,15 @@ class Cluster:
             self.await_leader_after(term, 0.1)
         raise Stuck(f"{method} {path} got no answer in {PATIENCE_S} s")
 
-    def insist(self, method: str, path: str, body: Any = None) -> Any:
-        """Also waits out refusals that a fault can cause."""
+    def insist(self, method: str, path: str, body: Any = None,
+               passing: tuple[int, ...] = (409, 422)) -> Any:
+        """Also waits out the refusals that a fault can cause."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
             status, answer = self.api(method, path, body)
             if status < 300:
                 return answer
-            if status not in (409, 422) or time.monotonic() > deadline:
+            if status not in passing or time.monotonic() > deadline:
                 raise Stuck(f"{method} {path} is refused: {answer}")
             time.sleep(0.1)
 

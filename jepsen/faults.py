@@ -7,13 +7,14 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Callable
 
 from testbed import dropping
 
-from .cluster import API_PORT, PATIENCE_S, RAFT_PORT, Cluster, Machine, Stuck, kill
+from .cluster import API_PORT, NOT_LISTENING, PATIENCE_S, RAFT_PORT, Cluster, Machine, Stuck, kill
 from .history import NEMESIS, Op
 from .raft_log import Log
 
@@ -87,7 +88,7 @@ class Lane:
 
     def outage(self) -> None:
         """A long one needs one leader throughout, since each new one starts to count afresh."""
-        if self.random.random() > (0.12 if self.nemesis.is_mixed else 0.5):
+        if self.random.random() > (0.08 if self.nemesis.is_mixed else 0.5):
             self.sleep(0.1, 1)
             return
         with self.nemesis.holding(NODES):
@@ -101,7 +102,7 @@ class Lane:
                 yield from self.random.sample(names, len(names))
 
     def run(self) -> None:
-        pause = {NODES: (0.1, 0.35), DATA: (1.5, 3.5), AMBIENT: (1, 4)}[self.name]
+        pause = {NODES: (0.05, 0.35), DATA: (1.5, 3.5), AMBIENT: (1, 4)}[self.name]
         for name in self._deck():
             self.sleep(*pause)
             if self.nemesis.stop.is_set():
@@ -185,8 +186,8 @@ def hand_over(lane: Lane) -> None:
 
 def _cut_power(victims: Sequence[Machine]) -> None:
     kill(*victims)
-    for machine in victims:
-        machine.lose_unsynced()
+    with ThreadPoolExecutor(len(victims)) as pool:
+        list(pool.map(Machine.lose_unsynced, victims))
 
 
 def power_cut(lane: Lane) -> None:
@@ -361,7 +362,7 @@ def ds_stalled_disk(lane: Lane) -> None:
 
 
 def _has_last_copies(cluster: Cluster, server: Machine) -> bool:
-    path = first = f"/v1/data-servers/{server.name}/dependents?lost=false"
+    path = first = f"/v1/data-servers/{server.name}/dependents?lost=true"
     while True:
         page = cluster.insist("GET", path)
         if page["tallies"].get("dependent", {}).get("segments"):
@@ -382,7 +383,8 @@ def ds_loss(lane: Lane) -> None:
             return
         server.replace_disk()
         server.start()
-        lane.cluster.insist("POST", f"/v1/data-servers/{server.name}/accept-empty", {})
+        lane.cluster.insist("POST", f"/v1/data-servers/{server.name}/accept-empty", {},
+                            NOT_LISTENING)
 
 
 def client_partition(lane: Lane) -> None:
@@ -415,12 +417,12 @@ class Fault:
 
 
 FAULTS = {
-    "kill": Fault(NODES, kill_nodes, 6),
+    "kill": Fault(NODES, kill_nodes, 8),
     "freeze": Fault(NODES, freeze, 4),
-    "partition": Fault(NODES, partition("partition"), 5),
+    "partition": Fault(NODES, partition("partition"), 6),
     "one-way": Fault(NODES, partition("one-way"), 4),
     "bridge": Fault(NODES, partition("bridge", 0.6)),
-    "hand-over": Fault(NODES, hand_over, 3),
+    "hand-over": Fault(NODES, hand_over, 8),
     "power-cut": Fault(NODES, power_cut, 4),
     "blackout": Fault(NODES, blackout, 2),
     "torn-log": Fault(NODES, torn_log, 2),
