@@ -188,10 +188,9 @@ static void *run_rival(void *arg)
 	    note_error(workload, open_existing(files, HELD, CLIENT_OPEN_WRITE, &held), "open",
 		       HELD) != PT_OK)
 		return NULL;
-	pt_err err;
-	while ((err = drill_lock(files, held)) == PT_ERR_CONFLICT &&
-	       go_on(workload, &workload->rival, &workload->counts.refusals))
-		;
+	pt_err err = drill_lock(files, held);
+	for (bool more = true; more && err == PT_ERR_CONFLICT; err = drill_lock(files, held))
+		more = go_on(workload, &workload->rival, &workload->counts.refusals);
 	if (err == PT_OK)
 		NOTE_LOSS(workload, "a second client was given the lock on " HELD);
 	else if (err != PT_ERR_CONFLICT)

@@ -5,13 +5,15 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from cluster import FAULT, is_running, wait_until
 from guest import Guest
+from network import CLIENT, FLOATING, Network, inside, make_switch, may_make_namespaces
 
 PATIENT = ("--yes", "--max-stall", "60s")
 
@@ -139,6 +141,26 @@ def test_a_killed_command_leaves_no_dead_node_and_the_next_clears_up(whole):
     assert any(text.startswith(f"{left} was abandoned") for text in drill_events(whole))
 
 
+@pytest.mark.long
+def test_a_scratch_directory_that_was_left_in_a_volume_is_cleared_up(whole):
+    path = whole.api("POST", "/v1/drills", {"kind": "kill", "parent": "/data"}).json["path"]
+    whole.run("fs", "mkdir", path)
+    for name in (f"{path}/held", "/data/mine"):
+        whole.run("fs", "put", "-", name, stdin=b"x")
+    check_passed(whole.json("drill", "transfer", "--rounds", 1, *PATIENT), 1)
+    assert [each["name"] for each in whole.json("fs", "ls", "/data")] == ["mine"]
+    whole.run("fs", "rm", "/data/mine")
+
+
+@pytest.mark.long
+def test_a_second_drill_is_refused_and_harms_nothing(whole):
+    with started(whole, "transfer", "--rounds", 1000) as first:
+        [name] = wait_until(lambda: scratch_volumes(whole), "the scratch volume")
+        assert f"{name} is under way" in whole.fails("drill", "kill", "--yes")
+        first.send_signal(signal.SIGINT)
+        assert finished(first, 1)["failure"] == "interrupted"
+
+
 def overwrite(cluster, path):
     cluster.run("fs", "put", "-", path, stdin=b"other")
 
@@ -182,6 +204,7 @@ def test_a_lock_that_is_taken_away_counts_as_lost(whole):
         drill.send_signal(signal.SIGCONT)
         report = finished(drill, 1)
     assert report["lost"] > 0 and not report["passed"]
+    assert any("given the lock" in text for text in report["problems"]), report
 
 
 def test_the_server_refuses_a_fault_that_would_cost_the_quorum(whole):
@@ -255,6 +278,32 @@ def test_a_stock_server_is_cut_off_for_a_while(stock_server, make_cluster):
 
 
 @pytest.mark.long
+def test_the_example_cluster_through_its_floating_address(sanitized_programs, tmp_path):
+    if not may_make_namespaces():
+        pytest.skip("network namespaces need root")
+    (tmp_path / "ds.conf").write_text(f"listen = {CLIENT}:20491\ndata_dir = {tmp_path}/ds\n")
+    with inside(None), closing(Network(
+            sanitized_programs, tmp_path, "three-nodes",
+            lambda text: text.replace("allow_drills = false", "allow_drills = true"))) as network:
+        make_switch()
+        network.spawn("ds", sanitized_programs / "pontoon-ds", "--config", tmp_path / "ds.conf")
+        network.up()
+        wait_until(lambda: "serving" in network.log("ds"), "the data server")
+        network.pontoon("ds", "add", "ds", f"pontoon://{CLIENT}:20491")
+        for kind in ("transfer", "pause", "partition", "kill"):
+            leader = network.leader()
+            with ThreadPoolExecutor() as pool:
+                drill = pool.submit(network.pontoon, "drill", kind, "--rounds", "1", "--json",
+                                    *PATIENT)
+                if kind == "kill":
+                    assert network.processes[leader].wait(60) == -signal.SIGKILL
+                    network.start(leader)
+                report = json.loads(drill.result())
+            check_passed(report, 1)
+            assert report["nfs"] == [f"{FLOATING}:2049"]
+
+
+@pytest.mark.long
 @pytest.mark.guest
 def test_through_a_kernel_mount_with_a_supervisor(make_cluster, programs, tmp_path):
     cluster = make_cluster(sanitized=False)
@@ -262,10 +311,9 @@ def test_through_a_kernel_mount_with_a_supervisor(make_cluster, programs, tmp_pa
     shutil.copy(cluster.config, tmp_path)
     guest = Guest("6.12", tmp_path)
 
-    def drill(kind, mount, status=0):
+    def drill(kind, mount):
         guest.start(f"""cd {tmp_path}; ./pontoon drill {kind} --rounds 1 --mount {mount} --json \\
-            --config client.conf --timeout 120s {" ".join(PATIENT)} 2>errors ||
-            test $? = {status}""")
+            --config client.conf --timeout 120s {" ".join(PATIENT)}""")
         while not guest.has_finished():
             for name, pid in cluster.pids().items():
                 if not is_running(pid):
@@ -276,15 +324,11 @@ def test_through_a_kernel_mount_with_a_supervisor(make_cluster, programs, tmp_pa
         return report
 
     try:
-        guest.run(f"""mkdir /tmp/top /tmp/unlocked; options=vers=4.2,port={cluster.port}
+        guest.run(f"""mkdir /tmp/top; options=vers=4.2,port={cluster.port}
             mount -t nfs -o $options 127.0.0.1:/ /tmp/top
-            mount -t nfs -o $options 127.0.0.1:/data /mnt
-            mount -t nfs -o $options,nosharecache,local_lock=all 127.0.0.1:/data /tmp/unlocked""")
+            mount -t nfs -o $options 127.0.0.1:/data /mnt""")
         for kind, mount in (("kill", "/tmp/top"), ("pause", "/tmp/top"), ("partition", "/mnt"),
                             ("transfer", "/mnt"), ("data-server", "/tmp/top")):
-            report = drill(kind, mount)
-            print(kind, report["summary"])
-            check_passed(report, 1)
-        assert "given the lock" in drill("transfer", "/tmp/unlocked", 1)["failure"]
+            check_passed(drill(kind, mount), 1)
     finally:
         guest.close()
