@@ -1,5 +1,6 @@
 #include "common/base.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -51,6 +52,12 @@ void *mem_copy(const void *data, size_t size)
 	if (size)
 		memcpy(copy, data, size);
 	return copy;
+}
+
+void mem_keep_large_blocks(void)
+{
+	(void)mallopt(M_MMAP_THRESHOLD, (int)(32 * MIB));
+	(void)mallopt(M_TRIM_THRESHOLD, (int)(64 * MIB));
 }
 
 char *text_copy(const char *text)

@@ -64,8 +64,8 @@ struct env_stream *env_connect(struct env *env, const struct address *address, u
 			       const struct env_stream_handlers *handlers, void *arg);
 void env_stream_set_handlers(struct env_stream *stream, const struct env_stream_handlers *handlers,
 			     void *arg);
-/* Copies the bytes. All writes of one turn of the loop leave in one send. The queue has no bound
- * of its own: watch env_stream_queued. */
+/* Copies the bytes. Small writes of one turn of the loop leave in one send, and a large one may
+ * leave at once. The queue has no bound of its own: watch env_stream_queued. */
 void env_stream_write(struct env_stream *stream, struct slice bytes);
 size_t env_stream_queued(const struct env_stream *stream);
 /* Stops or resumes `received`. */

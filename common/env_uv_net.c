@@ -12,6 +12,7 @@ enum {
 	LOW_PORT_COUNT = 1024 - FIRST_LOW_PORT,
 	ACCEPTS_PER_TURN = 64,
 	READS_PER_TURN = 4,
+	BULK_BYTES = 128 * KIB, /* From here on, a send costs less than a copy. */
 	ACCEPT_RETRY_MS = 250,
 	KEEPALIVE_IDLE_S = 30,
 	KEEPALIVE_INTERVAL_S = 10,
@@ -163,7 +164,7 @@ static void on_send_time(struct deferred *deferred)
 		fail(stream);
 		return;
 	}
-	ssize_t count = send_queue(stream);
+	ssize_t count = stream_queued(&stream->base) ? send_queue(stream) : 0;
 	if (count < 0 && errno != EAGAIN) {
 		receive_rest_and_fail(stream);
 		return;
@@ -289,11 +290,32 @@ static struct env_stream *stream_connect(struct env *env, const struct address *
 	return &stream->base;
 }
 
+/* Offers the socket the queue and then `bytes`, and returns what is left of those. The send that
+ * follows later in the turn reports a failure, or that the queue has drained. */
+static struct slice send_at_once(struct stream *stream, struct slice bytes)
+{
+	size_t queued = stream_queued(&stream->base);
+	struct iovec parts[] = { { queued ? stream->out.data + stream->sent : NULL, queued },
+				 { (void *)bytes.data, bytes.len } };
+	struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_LEN(parts) };
+	ssize_t count = sendmsg(stream->fd, &message, MSG_NOSIGNAL);
+	deferred_add(&real_env_of(stream->base.env)->sends, &stream->send);
+	size_t taken = (size_t)MAX(count, 0);
+	if (taken < queued) {
+		stream->sent += taken;
+		return bytes;
+	}
+	stream->out.len = stream->sent = 0;
+	return slice_of(bytes.data + (taken - queued), bytes.len - (taken - queued));
+}
+
 static void stream_write(struct env_stream *base, struct slice bytes)
 {
 	struct stream *stream = stream_of(base);
 	if (stream->state == DEAD || bytes.len == 0)
 		return;
+	if (bytes.len >= BULK_BYTES && stream->state == OPEN && !stream->socket_full)
+		bytes = send_at_once(stream, bytes);
 	buf_put(&stream->out, bytes.data, bytes.len);
 	if (!stream->socket_full)
 		send_soon(stream);

@@ -5,6 +5,7 @@
 
 /* What follows the attributes in a READ reply, before the data: count, eof and length. */
 #define READ_HEAD_BYTES 12
+#define WRITE_BACK_BYTES (4 * MIB)
 
 int parse_range(struct call *call, struct reader *args)
 {
@@ -90,15 +91,41 @@ static void answer_write(struct file_user *user, int error)
 	call_succeed(call);
 }
 
+/* If it failed, the pages are still dirty, or else the next sync reports them lost. */
+static void write_back_started(void *arg)
+{
+	answer_write(&((struct call *)arg)->user, 0);
+}
+
+/* A write that reaches the end of a stretch sends that stretch to the disk, so that the disk works
+ * while the network does, and a COMMIT finds little left. */
+static void write_back_and_answer(struct call *call)
+{
+	uint64_t end = (call->offset + call->count) / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
+	if (end <= call->offset) {
+		answer_write(&call->user, 0);
+		return;
+	}
+	call->request = (struct disk_request){ .op = DISK_WRITE_BACK,
+					       .fd = call->user.file->fd,
+					       .len = WRITE_BACK_BYTES,
+					       .offset = end - WRITE_BACK_BYTES,
+					       .done = write_back_started,
+					       .arg = call };
+	disk_submit(call->service->disk, &call->request);
+}
+
 static void write_finished(void *arg)
 {
 	struct call *call = arg;
 	if (call->request.transferred > 0)
 		file_note_write(call->user.file);
-	if (call->stable && !call->request.error)
+	if (call->request.error)
+		answer_write(&call->user, call->request.error);
+	else if (call->stable)
 		file_sync(&call->user, answer_write);
 	else
-		answer_write(&call->user, call->request.error);
+		write_back_and_answer(call);
 }
 
 void run_write(struct call *call)

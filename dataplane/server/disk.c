@@ -1,6 +1,7 @@
 #include "dataplane/server/disk.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <liburing.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -9,6 +10,8 @@
 
 #define RING_ENTRIES 256
 #define POOL_THREADS "16"
+/* No flag that waits: that would take the report of a failed write away from the next sync. */
+#define WRITE_BACK_FLAGS SYNC_FILE_RANGE_WRITE
 
 struct disk {
 	struct env *env;
@@ -39,6 +42,9 @@ static ssize_t call_system(const struct disk_request *request)
 {
 	if (request->op == DISK_SYNC)
 		return fsync(request->fd);
+	if (request->op == DISK_WRITE_BACK)
+		return sync_file_range(request->fd, (off_t)request->offset, (off_t)request->len,
+				       WRITE_BACK_FLAGS);
 	uint8_t *data = request->data + request->transferred;
 	size_t len = request->len - request->transferred;
 	off_t offset = (off_t)(request->offset + request->transferred);
@@ -71,6 +77,8 @@ static void prepare_entry(struct io_uring_sqe *entry, struct disk_request *reque
 	uint64_t offset = request->offset + request->transferred;
 	if (request->op == DISK_SYNC)
 		io_uring_prep_fsync(entry, request->fd, 0);
+	else if (request->op == DISK_WRITE_BACK)
+		io_uring_prep_sync_file_range(entry, request->fd, len, offset, WRITE_BACK_FLAGS);
 	else if (request->op == DISK_READ)
 		io_uring_prep_read(entry, request->fd, request->data + request->transferred, len,
 				   offset);

@@ -11,7 +11,8 @@ enum disk_op {
 	DISK_READ, /* Short only at the end of the file. */
 	DISK_WRITE,
 	DISK_SYNC,
-	DISK_RUN, /* Calls `run` on a thread. */
+	DISK_WRITE_BACK, /* Sends a range on its way to the disk. It makes nothing durable. */
+	DISK_RUN,	 /* Calls `run` on a thread. */
 };
 
 /* The caller's, and left alone until `done`, which runs later on the loop. */

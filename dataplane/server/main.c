@@ -96,6 +96,7 @@ static void terminate(void *arg)
 static pt_err serve(const struct server_config *config, struct error *error)
 {
 	(void)signal(SIGXFSZ, SIG_IGN); /* A write past a size limit gets an error instead. */
+	mem_keep_large_blocks();
 	struct process process = { .env = env_uv_new() };
 	env_uv_on_terminate(process.env, terminate, &process);
 	pt_err err = server_open(process.env, config, &process.server, error);

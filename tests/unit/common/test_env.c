@@ -16,6 +16,7 @@ struct side {
 	struct env_stream *stream;
 	struct buf got;
 	pt_err failure;
+	bool drained;
 };
 
 struct rig {
@@ -40,7 +41,14 @@ static void on_failed(void *arg, pt_err cause)
 	((struct side *)arg)->failure = cause;
 }
 
-static const struct env_stream_handlers handlers = { .received = on_received, .failed = on_failed };
+static void on_drained(void *arg)
+{
+	((struct side *)arg)->drained = true;
+}
+
+static const struct env_stream_handlers handlers = { .received = on_received,
+						     .drained = on_drained,
+						     .failed = on_failed };
 
 static void on_accepted(void *arg, struct env_stream *stream)
 {
@@ -144,6 +152,28 @@ static void a_paused_stream_delivers_everything_later_and_then_its_close(void **
 	env_stream_close(rig->client.stream);
 	rig->client.stream = NULL;
 	AWAIT(rig, rig->server.failure == PT_ERR_DISCONNECTED);
+	assert_true(slice_equal(buf_slice(&sent), buf_slice(&rig->server.got)));
+	buf_free(&sent);
+}
+
+/* The first round fits into a socket, and the last does not. */
+static void small_and_large_writes_keep_their_order_and_drain(void **state)
+{
+	struct rig *rig = *state;
+	struct buf sent = { 0 };
+	open_stream(rig);
+	run(rig, 5);
+	for (size_t pairs = 1; pairs <= 64; pairs *= 4) {
+		rig->client.drained = false;
+		for (size_t i = 0; i < 2 * pairs; i++) {
+			size_t start = sent.len;
+			while (sent.len - start < (i % 2 ? 130 * KIB : 24))
+				buf_put_u64(&sent, sent.len);
+			env_stream_write(rig->client.stream,
+					 slice_of(sent.data + start, sent.len - start));
+		}
+		AWAIT(rig, rig->client.drained && rig->server.got.len >= sent.len);
+	}
 	assert_true(slice_equal(buf_slice(&sent), buf_slice(&rig->server.got)));
 	buf_free(&sent);
 }
@@ -291,6 +321,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		BOTH(a_paused_stream_delivers_everything_later_and_then_its_close),
+		BOTH(small_and_large_writes_keep_their_order_and_drain),
 		BOTH(a_port_is_in_use_until_closed_and_then_refuses),
 		BOTH(a_worker_writes_a_locked_file_that_survives_a_rename),
 		SIMULATED(a_partition_times_out_and_its_bytes_arrive_late),

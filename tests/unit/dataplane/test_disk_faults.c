@@ -1,6 +1,7 @@
 /* The server in this process, on a disk whose writes can be held and whose syncs can fail. Its
  * file system has only plain reads and writes to copy with. */
 #include <errno.h>
+#include <fcntl.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 
@@ -10,6 +11,7 @@
 static struct server *server;
 static atomic_bool hold_next_write, fail_next_sync, disk_is_full;
 static atomic_int syncs;
+static atomic_uint write_back_flags;
 static sem_t write_released;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the linker's names. */
@@ -20,6 +22,14 @@ ssize_t __wrap_pwrite(int fd, const void *data, size_t len, off_t offset);
 ssize_t __wrap_copy_file_range(void);
 int __wrap_fallocate(void);
 int __wrap_ioctl(void);
+int __wrap_sync_file_range(int fd, off_t offset, off_t len, unsigned flags);
+
+int __wrap_sync_file_range(int fd UNUSED, off_t offset UNUSED, off_t len UNUSED, unsigned flags)
+{
+	write_back_flags |= flags;
+	errno = EIO;
+	return -1;
+}
 
 ssize_t __wrap_copy_file_range(void)
 {
@@ -209,6 +219,20 @@ static void failed_sync_reaches_every_writer(void **state)
 	assert_int_not_equal(rig_expect(rig, PT_OK, commit).verifier, verifier);
 }
 
+/* A write-back that waited would take the kernel's one report of a lost write. */
+static void early_write_back_leaves_the_verdict_to_the_sync(void **state)
+{
+	struct rig *rig = *state;
+	struct engine_locator file = rig_create(rig, "streamed");
+	write_back_flags = 0;
+	rig_expect(rig, PT_OK, WRITE_TEXT(file, OWNER, "text"));
+	assert_int_equal(write_back_flags, 0);
+	rig_expect(rig, PT_OK, WRITE_TEXT(file, OWNER, "text", .offset = 4 * MIB - 4));
+	assert_int_equal(write_back_flags, SYNC_FILE_RANGE_WRITE);
+	fail_next_sync = true;
+	rig_expect(rig, PT_ERR_IO, REQUEST(COMMIT, .locator = file, .ids = OWNER));
+}
+
 static void concurrent_removes_share_syncs(void **state)
 {
 	enum { FILES = 32 };
@@ -240,6 +264,7 @@ int main(void)
 		cmocka_unit_test(opposite_copies_and_fences_all_end),
 		cmocka_unit_test(nothing_succeeds_without_its_sync),
 		cmocka_unit_test(failed_sync_reaches_every_writer),
+		cmocka_unit_test(early_write_back_leaves_the_verdict_to_the_sync),
 		cmocka_unit_test(concurrent_removes_share_syncs),
 	};
 	return cmocka_run_group_tests(tests, setup, teardown);
