@@ -67,11 +67,12 @@ pt_err fs_begin(struct fs *fs, struct cli *cli, struct error *error)
 				"--server takes a numeric address such as 10.0.0.1:2049, not '%s'",
 				server);
 		fs->options.servers.count = 1;
-	} else {
+	} else if (!cli_has(cli, "direct")) {
 		TRY(list_servers(cli, &fs->options.servers, error));
 		fs->options.refresh = refresh_servers;
 		fs->options.refresh_arg = fs;
 	}
+	mem_keep_large_blocks();
 	fs->env = env_uv_new();
 	env_uv_on_terminate(fs->env, on_signal, fs);
 	fs->nap_timer = env_timer_new(fs->env, end_nap, fs);

@@ -29,7 +29,8 @@ struct fs_listing {
 	size_t count;
 };
 
-/* Connects to --server, or else to the cluster. Call fs_end if it succeeds. */
+/* Connects to --server, to nothing with --direct, or else to the cluster.
+ * Call fs_end if it succeeds. */
 pt_err fs_begin(struct fs *fs, struct cli *cli, struct error *error);
 void fs_end(struct fs *fs);
 void fs_end_client(struct fs *fs, struct client *client);

@@ -13,12 +13,21 @@ struct owned {
 	alignas(max_align_t) char memory[];
 };
 
-void *owned_new(struct client *client, size_t size, void (*release)(void *memory))
+static void *own(struct client *client, struct owned *owned, void (*release)(void *memory))
 {
-	struct owned *owned = mem_zalloc(sizeof(*owned) + size);
 	owned->release = release;
 	LIST_INSERT_HEAD(&client->owned, owned, link);
 	return owned->memory;
+}
+
+void *owned_new(struct client *client, size_t size, void (*release)(void *memory))
+{
+	return own(client, mem_zalloc(sizeof(struct owned) + size), release);
+}
+
+void *owned_new_unzeroed(struct client *client, size_t size)
+{
+	return own(client, mem_alloc(sizeof(struct owned) + size), NULL);
 }
 
 void owned_free(void *memory)
@@ -90,6 +99,11 @@ bool client_waited_too_long(const struct client *client, uint64_t since_ms)
 	return limit_ms && env_now_ms(client->env) - since_ms >= limit_ms;
 }
 
+bool client_is_direct(const struct client *client)
+{
+	return client->options.servers.count == 0;
+}
+
 static void fill_defaults(struct client *client)
 {
 	struct client_options *options = &client->options;
@@ -113,7 +127,7 @@ static void fill_defaults(struct client *client)
 
 struct client *client_new(struct env *env, const struct client_options *options)
 {
-	INVARIANT(options->servers.count > 0 && options->servers.count <= CLIENT_MAX_SERVERS);
+	INVARIANT(options->servers.count <= CLIENT_MAX_SERVERS);
 	struct client *client = mem_zalloc(sizeof(*client));
 	client->env = env;
 	client->options = *options;
@@ -121,6 +135,8 @@ struct client *client_new(struct env *env, const struct client_options *options)
 	env_random(env, client->boot_verifier, sizeof(client->boot_verifier));
 	session_init(client);
 	link_init(client);
+	if (client_is_direct(client))
+		handshake_end(client, PT_ERR_UNSUPPORTED);
 	return client;
 }
 

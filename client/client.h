@@ -11,7 +11,7 @@
 #define CLIENT_MAX_SLOTS 1024
 
 struct client_servers {
-	size_t count; /* At least one. */
+	size_t count; /* At least one, except for direct.h. */
 	struct address addresses[CLIENT_MAX_SERVERS];
 };
 
@@ -44,6 +44,7 @@ struct client_stats {
 	uint64_t layouts_granted, layouts_revoked, recalls, callback_replays, back_channel_binds;
 	uint64_t data_server_errors, rewrites;
 	uint64_t ds_bytes_read, ds_bytes_written; /* Mirrors count once. */
+	uint64_t copy_bytes_written;		  /* Each mirror counts. */
 	uint64_t mds_bytes_read, mds_bytes_written;
 };
 

@@ -74,8 +74,8 @@ static void on_call_done(void *arg, pt_err err, struct slice results)
 		give_up_channel(call.channel);
 }
 
-void device_call(const struct mirror *mirror, uint32_t procedure, struct slice args, rpc_done *done,
-		 void *arg)
+void device_call(const struct mirror *mirror, uint32_t procedure, struct slice args,
+		 struct slice tail, rpc_done *done, void *arg)
 {
 	static const struct rpc_handlers handlers = { .failed = on_channel_failed };
 	struct device *device = mirror->device;
@@ -95,7 +95,8 @@ void device_call(const struct mirror *mirror, uint32_t procedure, struct slice a
 		.version = NFS_V3,
 		.procedure = procedure,
 		.cred = { .flavor = RPC_FLAVOR_SYS, .uid = mirror->uid, .gid = mirror->gid },
-		.args = args
+		.args = args,
+		.tail = tail
 	};
 	rpc_send(device->channel->conn, &rpc, client->options.data_timeout_ms, on_call_done, call);
 }
@@ -108,6 +109,31 @@ uint32_t device_io_bytes(const struct device *device, bool write)
 static uint32_t usable_io_bytes(uint32_t offered)
 {
 	return (uint32_t)(offered < KIB ? 4 * KIB : MIN(offered, CLIENT_IO_BYTES));
+}
+
+static struct device *note_device(struct client *client, const char *id,
+				  const struct address *address, uint32_t read_bytes,
+				  uint32_t write_bytes)
+{
+	struct device *device = map_get(&client->devices, key_of(id));
+	if (!device) {
+		device = owned_new(client, sizeof(*device), release_device);
+		device->client = client;
+		memcpy(device->id, id, sizeof(deviceid4));
+		map_put(&client->devices, key_of(id), device);
+	}
+	device->current = true;
+	device->address = *address;
+	device->read_bytes = usable_io_bytes(read_bytes);
+	device->write_bytes = usable_io_bytes(write_bytes);
+	return device;
+}
+
+struct device *device_direct(struct client *client, const struct address *address,
+			     uint32_t read_bytes, uint32_t write_bytes)
+{
+	static const deviceid4 only_id;
+	return note_device(client, only_id, address, read_bytes, write_bytes);
 }
 
 static bool pick_address(const ff_device_addr4 *flex, struct address *address)
@@ -132,19 +158,8 @@ static bool learn_device(struct client *client, const char *id, const device_add
 	struct address address;
 	bool usable = flex.ffda_versions.ffda_versions_len > 0 && version->ffdv_version == NFS_V3 &&
 		      pick_address(&flex, &address);
-	if (usable) {
-		struct device *device = map_get(&client->devices, key_of(id));
-		if (!device) {
-			device = owned_new(client, sizeof(*device), release_device);
-			device->client = client;
-			memcpy(device->id, id, sizeof(deviceid4));
-			map_put(&client->devices, key_of(id), device);
-		}
-		device->current = true;
-		device->address = address;
-		device->read_bytes = usable_io_bytes(version->ffdv_rsize);
-		device->write_bytes = usable_io_bytes(version->ffdv_wsize);
-	}
+	if (usable)
+		note_device(client, id, &address, version->ffdv_rsize, version->ffdv_wsize);
 	XDR_RELEASE(ff_device_addr4, &flex);
 	return usable;
 }

@@ -116,15 +116,18 @@ void segment_fail(struct inode *inode, struct segment *segment);
 /* device.c */
 /* Returns whether all the segment's devices are known. If not, it sees to that. */
 bool devices_resolve(struct inode *inode, struct segment *segment);
+/* The one device of a client that has no metadata server. */
+struct device *device_direct(struct client *client, const struct address *address,
+			     uint32_t read_bytes, uint32_t write_bytes);
 uint32_t device_io_bytes(const struct device *device, bool write);
-/* An NFSv3 call under the mirror's synthetic ids. */
-void device_call(const struct mirror *mirror, uint32_t procedure, struct slice args, rpc_done *done,
-		 void *arg);
+/* An NFSv3 call under the mirror's synthetic ids. `tail` is that of struct rpc_call. */
+void device_call(const struct mirror *mirror, uint32_t procedure, struct slice args,
+		 struct slice tail, rpc_done *done, void *arg);
 
 /* transfer.c */
 struct transfer_outcome {
 	bool retry; /* A data server failed, and the segment knows. */
-	pt_err err; /* The metadata server refused. */
+	pt_err err; /* The metadata server refused, or there is none to ask for another layout. */
 	nfsstat4 status;
 	uint32_t count;
 	bool eof, stable;

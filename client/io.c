@@ -47,8 +47,8 @@ static struct piece *piece_new(const struct piece *model)
 
 static void enqueue(struct piece model, struct slice data, struct waiter waiter)
 {
-	model.job = owned_new(model.inode->client, sizeof(*model.job) + data.len, NULL);
-	model.job->waiter = waiter;
+	model.job = owned_new_unzeroed(model.inode->client, sizeof(*model.job) + data.len);
+	*model.job = (struct job){ .waiter = waiter };
 	if (data.len)
 		model.data = memcpy(model.job->data, data.data, data.len);
 	struct piece *piece = piece_new(&model);
@@ -330,6 +330,21 @@ static bool advance(struct piece *piece)
 	return false;
 }
 
+/* Commits while half of the window is still free, so that writes go on meanwhile. */
+static void commit_early(struct inode *inode)
+{
+	uint64_t bytes = 0, count = 0;
+	const struct piece *piece;
+	TAILQ_FOREACH(piece, &inode->pieces, link) {
+		if (piece->state == PIECE_COMMITTING)
+			return;
+		bytes += piece->state == PIECE_UNSTABLE ? piece->len : 0;
+		count += piece->state == PIECE_UNSTABLE;
+	}
+	if (bytes >= MAX_UNSTABLE_BYTES / 2 || count >= MAX_UNSTABLE_PIECES / 2)
+		commit_some(inode);
+}
+
 void io_pump(void *arg)
 {
 	struct inode *inode = arg;
@@ -343,6 +358,7 @@ void io_pump(void *arg)
 			owned_free(inode);
 		return;
 	}
+	commit_early(inode);
 	struct piece *piece;
 	TAILQ_FOREACH(piece, &inode->pieces, link)
 		if (piece->state == PIECE_QUEUED && !advance(piece))

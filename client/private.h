@@ -78,6 +78,7 @@ struct client {
 /* client.c. Zeroed memory that client_free frees if owned_free has not. Both first call `release`,
  * which may be NULL, and which frees no other such memory. */
 void *owned_new(struct client *client, size_t size, void (*release)(void *memory));
+void *owned_new_unzeroed(struct client *client, size_t size);
 void owned_free(void *memory);
 /* For tests to find leaks that client_free would hide. */
 size_t owned_count(const struct client *client);
@@ -95,6 +96,8 @@ void result_set_status(struct client_result *result, const struct compound_reply
 void client_finish_later(struct client *client, struct waiter waiter, pt_err err);
 uint64_t client_next_pause_ms(uint64_t pause_ms);
 bool client_waited_too_long(const struct client *client, uint64_t since_ms);
+/* Whether it has no metadata server; see direct.h. */
+bool client_is_direct(const struct client *client);
 
 /* link.c */
 void link_init(struct client *client);

@@ -25,6 +25,8 @@ static void finish(struct transfer *transfer)
 		*(request->segment ? &stats->ds_bytes_read : &stats->mds_bytes_read) += moved;
 	else
 		*(request->segment ? &stats->ds_bytes_written : &stats->mds_bytes_written) += moved;
+	if (request->op == OP_WRITE && request->segment)
+		stats->copy_bytes_written += moved * request->segment->mirror_count;
 	request->done(request->arg, outcome);
 	owned_free(transfer);
 }
@@ -143,6 +145,9 @@ static void on_ds_reply(void *arg, pt_err err, struct slice results)
 	transfer->legs_left--;
 	if (status == NFS4ERR_DELAY) {
 		transfer->outcome.retry = true;
+	} else if (status != NFS4_OK && client_is_direct(transfer->inode->client)) {
+		transfer->outcome.err = err ? err : client_error_of(status);
+		transfer->outcome.status = status;
 	} else if (status != NFS4_OK) {
 		segment_note_error(transfer->inode, &segment->mirrors[leg->mirror], status, op);
 		/* ACCES is a fence: the layout is over, and the other mirrors may be out of date.
@@ -167,14 +172,16 @@ static void send_to_mirror(struct transfer *transfer, uint32_t index)
 	buf_put_u64(args, request->offset);
 	buf_put_u32(args, request->len);
 	uint32_t procedure = request->op == OP_READ ? NFSPROC3_READ : NFSPROC3_COMMIT;
+	struct slice data = slice_of("", 0);
 	if (request->op == OP_WRITE) {
 		procedure = NFSPROC3_WRITE;
 		buf_put_u32(args, UNSTABLE);
-		codec_put_opaque(args, slice_of(request->data, request->len));
+		buf_put_u32(args, request->len);
+		data = slice_of(request->data, request->len);
 	}
 	transfer->legs[index] = (struct leg){ transfer, index };
 	transfer->legs_left++;
-	device_call(mirror, procedure, buf_slice(args), on_ds_reply, &transfer->legs[index]);
+	device_call(mirror, procedure, buf_slice(args), data, on_ds_reply, &transfer->legs[index]);
 }
 
 void transfer_start(const struct transfer_request *request)

@@ -151,21 +151,23 @@ static struct buf *begin_message(struct rpc_conn *conn, uint32_t xid, enum rpc_m
 	return &conn->header;
 }
 
-static void send_message(struct rpc_conn *conn, struct slice body)
+static void send_message(struct rpc_conn *conn, struct slice body, struct slice tail)
 {
-	size_t record_bytes = conn->header.len - MARK_BYTES + body.len;
+	struct slice padding = slice_of("\0\0\0", -tail.len % 4);
+	size_t record_bytes = conn->header.len - MARK_BYTES + body.len + tail.len + padding.len;
 	INVARIANT(record_bytes < LAST_FRAGMENT);
 	store_u32(conn->header.data, LAST_FRAGMENT | (uint32_t)record_bytes);
-	env_stream_write(conn->stream, buf_slice(&conn->header));
-	if (body.len)
-		env_stream_write(conn->stream, body);
+	struct slice parts[] = { buf_slice(&conn->header), body, tail, padding };
+	for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+		if (parts[i].len)
+			env_stream_write(conn->stream, parts[i]);
 }
 
 static void send_reply(struct rpc_conn *conn, struct slice results)
 {
 	if (conn->dead)
 		return;
-	send_message(conn, results);
+	send_message(conn, results, slice_of("", 0));
 	/* Our own queued calls do not count: to stop reading their replies would be a deadlock. */
 	size_t queued = env_stream_queued(conn->stream);
 	conn->reply_bytes = MIN(conn->reply_bytes + conn->header.len + results.len, queued);
@@ -401,7 +403,7 @@ void rpc_send(struct rpc_conn *conn, const struct rpc_call *call, uint64_t timeo
 		pending->deadline_ms = timeout_ms ? env_now_ms(conn->env) + timeout_ms : NEVER;
 		pending->expiry = PT_ERR_TIMEOUT;
 		rpc_encode_call(begin_message(conn, pending->xid, RPC_MESSAGE_CALL), call);
-		send_message(conn, call->args);
+		send_message(conn, call->args, call->tail);
 	}
 	watch_deadline(conn, pending->deadline_ms);
 }

@@ -21,6 +21,7 @@ struct rpc_call {
 	uint32_t program, version, procedure;
 	struct rpc_cred cred;
 	struct slice args;   /* When received: 4-byte aligned, and valid during the callback. */
+	struct slice tail;   /* When sent: bulk data to follow `args`, which gets its padding. */
 	size_t record_bytes; /* When received: the size with the RPC header. */
 };
 

@@ -14,11 +14,13 @@ from stage import ROOT, Stage, positive
 import failovers
 import load
 import snapshots
+import throughput
 
 # Each prints its figures and returns them. The first line of its docstring is its help.
 BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "idle": load.idle,
     "meta": load.meta,
+    "data": throughput.data,
     "failover": failovers.failover,
     "handover": failovers.handover,
     "takeover": failovers.takeover,
@@ -40,6 +42,10 @@ def parse_arguments() -> argparse.Namespace:
             ("rounds", 30, "changes of leader, or calls, for each figure"),
             ("idle", 20, "idle: seconds"),
             ("files", 10000, "meta, soak and snapshots: files in a run"),
+            ("streams", 4, "data: files that are moved side by side"),
+            ("size", 256, "data: MiB in each file"),
+            ("turns", 7, "data: runs of each contender"),
+            ("cap", 10, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover: clients"),
             ("opens", 100, "takeover: files that each client opens and locks"),
             ("minutes", 10, "soak: its length"),

@@ -46,7 +46,7 @@ def _serves(port: int, log: Path) -> bool:
 
 
 @contextmanager
-def ganesha(home: Path, version: int) -> Iterator[int]:
+def ganesha(home: Path, version: int | str) -> Iterator[int]:
     """Exports `home`/export, which NFSv4 calls /export, and yields the port.
 
     Use it inside `private_network`.

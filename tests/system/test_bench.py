@@ -2,13 +2,19 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from cluster import wait_until
+
 ROOT = Path(__file__).resolve().parents[2]
+MIB = 2**20
 
 
 def test_bench_meta_reports_rates_and_costs_and_cleans_up(make_cluster):
@@ -24,6 +30,74 @@ def test_bench_meta_reports_rates_and_costs_and_cleans_up(make_cluster):
     assert [row["name"] for row in rows] == ["create", "lookup"]
     kept, = cluster.json("fs", "ls", "/data")
     assert len(cluster.json("fs", "ls", f"/data/{kept['name']}")) == 8
+
+
+@contextmanager
+def relay_that_flips_a_bit(port, at):
+    """Yields its own port. It spoils byte `at` of what the server sends on each connection."""
+    def pump(source, target, spoil_at):
+        with suppress(OSError):
+            while chunk := bytearray(source.recv(MIB)):
+                if 0 <= spoil_at < len(chunk):
+                    chunk[spoil_at] ^= 1
+                spoil_at -= len(chunk)
+                target.sendall(chunk)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                ends = [listener.accept()[0], socket.create_connection(("127.0.0.1", port))]
+                sockets.extend(ends)
+                threading.Thread(target=pump, args=(*ends, -1)).start()
+                threading.Thread(target=pump, args=(*reversed(ends), at)).start()
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    sockets = [listener]
+    threading.Thread(target=accept).start()
+    try:
+        yield listener.getsockname()[1]
+    finally:
+        for each in sockets:
+            with each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+
+def test_bench_data_moves_and_checks_bytes_by_each_route_and_cleans_up(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=2)
+    cluster.run("volume", "set", "data", "--segment-size=2M", "--copies=1")
+    size, port = 5 * MIB + 3, cluster.data_port("ds1")
+    command = ["bench", "data", "--streams=2", f"--size={size}"]
+    direct = f"--direct=pontoon://127.0.0.1:{port}"
+    for route, copies, layouts in [(["--copies=2"], 2, 6), (["--copies=1"], 1, 6), ([direct], 1, 0),
+                                   ([f"--server=127.0.0.1:{cluster.port}", "--path=/data"], 1, 6)]:
+        write, read = cluster.json(*command, *route)["results"]
+        assert (write["name"], read["name"], write["copies"]) == ("write", "read", copies)
+        for row in write, read:
+            assert row["bytes"] == row["data_server_bytes"] == 2 * size
+            assert row["layouts"] == layouts and row["bytes_per_second"] > 0
+    assert "MIB/S" in cluster.run("bench", "data", "--size=1", direct).stdout
+
+    with relay_that_flips_a_bit(port, at=MIB // 2) as relay:
+        error = cluster.fails(*command, f"--direct=pontoon://127.0.0.1:{relay}")
+    assert "differs from what was written" in error
+    assert "cannot work in /data/none" in cluster.fails(*command, "--path=/data/none")
+    assert "copies" in cluster.fails(*command, "--copies=99")
+    for wrong in (["--size=0"], ["--streams=65"], ["--direct=ds1"], [direct, "--copies=1"],
+                  [f"--server=127.0.0.1:{cluster.port}", "--copies=1"]):
+        cluster.fails("bench", "data", *wrong, expect=2)
+
+    assert cluster.json("fs", "ls", "/data") == []
+    assert not list(cluster.dir.glob("ds*/data/files/pontoon-bench*"))
+    wait_until(lambda: not cluster.used_data_files(), "the data files to go")
+
+
+@pytest.mark.long
+def test_the_benchmark_of_throughput_runs(programs, tmp_path):
+    subprocess.run([sys.executable, ROOT / "tests/bench/run.py", "data", "--turns=1", "--size=8",
+                    "--cap=64", "--dir", tmp_path, "--json", tmp_path / "out"],
+                   env={**os.environ, "PONTOON_BIN": programs}, check=True)
+    ratios = json.loads((tmp_path / "out").read_text())["data"]["peers"]["ratios"]
+    assert set(ratios["direct"]) == {"write", "read"}
 
 
 @pytest.mark.long

@@ -347,6 +347,26 @@ static void writes_survive_fences_restarts_and_reconnects(void **state)
 	free(model);
 }
 
+static void a_long_run_of_writes_is_committed_on_the_way_and_survives_a_restart(void **state)
+{
+	struct rig *rig = *state;
+	struct client_file *file = open_file(rig);
+	char model[200 * 3 + 1];
+	for (size_t i = 0; i < 200; i++) {
+		text_format(model + 3 * i, 4, "%03zu", i);
+		write_text(rig, file, 3 * i, model + 3 * i, PT_OK);
+		if (i == 100) {
+			assert_memory_equal(rig->durable[1], "000001", 6);
+			disturb(rig, rig->client, 2);
+		}
+	}
+	client_close(file, on_done, rig);
+	expect(rig, PT_OK);
+	assert_true(client_stats(rig->client)->rewrites > 0);
+	assert_string_equal((char *)rig->durable[0], model);
+	assert_string_equal((char *)rig->durable[1], model);
+}
+
 static void a_write_waits_until_its_own_read_layout_is_recalled(void **state)
 {
 	struct rig *rig = *state;
@@ -419,6 +439,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		CASE(writes_survive_fences_restarts_and_reconnects),
+		CASE(a_long_run_of_writes_is_committed_on_the_way_and_survives_a_restart),
 		CASE(a_write_waits_until_its_own_read_layout_is_recalled),
 		CASE(a_clone_follows_its_data_but_no_layoutcommit),
 		CASE(a_lost_file_or_open_closes_and_leaves_nothing),
