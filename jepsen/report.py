@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from html import escape
 from typing import Any
@@ -11,7 +12,8 @@ from .history import NEMESIS, OK, History, Op
 LEFT, WIDTH_PER_S, LEAST_WIDTH = 70, 18, 1000
 LANE_HEIGHT, PLOT_HEIGHT = 20, 360
 DECADES = ("0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s")
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#666")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#666",
+           "#8c9a00")
 LANES = {"nodes": "#d55e00", "data": "#0072b2", "ambient": "#888"}
 STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; margin: 2em; color: #222; background: #fff }
@@ -72,7 +74,7 @@ def _chart(history: History, reigns: list[tuple[float, int, str]], colours: dict
 
 def page(verdict: dict[str, Any], history: History, reigns: list[tuple[float, int, str]]) -> str:
     plan, word = verdict["plan"], "valid" if verdict["valid"] else "invalid"
-    colours = dict(zip(plan["workloads"], COLOURS))
+    colours = dict(zip(plan["workloads"], itertools.cycle(COLOURS)))
     legend = " &nbsp; ".join(f'<span style="color:{colour}">●</span>&nbsp;{name}'
                              for name, colour in colours.items())
     rows = "".join(

@@ -19,7 +19,7 @@ from . import checkers
 from .checkers import CELLS, REGION_BLOCKS
 from .cluster import PATIENCE_S, Cluster, Stuck
 from .history import FAIL, Op
-from .pnfs import BLOCK, File, MirrorError, Mirrors, block_of
+from .pnfs import BLOCK, GARBAGE, File, MirrorError, Mirrors, block_of, tokens_in
 from .session import Session
 
 SEGMENT_BLOCKS = 256
@@ -193,6 +193,44 @@ class Register(Workload):
         session = process.session()
         for key in self.KEYS:
             self.read(process, session, key)
+
+
+class Xattrs(Workload):
+    """A register of 60 KiB. It fills the Raft log, so that stores are flushed and sent to peers."""
+
+    name = "xattrs"
+    check = staticmethod(checkers.register)
+    BLOCKS = 15
+
+    def prepare(self, process: Process) -> Sequence[Work]:
+        self.make_volume(self.name)
+        session = process.session()
+        self.file = session.open(f"{self.name}/file", 0o644)[0]
+        self.write(session, 0)
+        return [self.work] * 2
+
+    def write(self, session: Session, token: int) -> None:
+        value = block_of(token) * self.BLOCKS
+        session.call(self.file, nfs4.op(73, pack("Iss", 0, "x", value), "IQQ"), minor=2)
+
+    def read(self, process: Process, session: Session) -> None:
+        with process.record("x", "read") as op:
+            value = session.call(self.file, nfs4.op(72, pack("s", "x"), "s"), minor=2).results[-1]
+            tokens = set(tokens_in(value, self.BLOCKS))
+            op.result = tokens.pop() if len(tokens) == 1 else GARBAGE
+
+    def work(self, process: Process) -> Steps:
+        session = process.session()
+        while True:
+            yield 0.07
+            if process.random.random() < 0.2:
+                self.read(process, session)
+                continue
+            with process.record("x", "write", next(self.tokens)) as op:
+                self.write(session, op.value)
+
+    def finish(self, process: Process) -> None:
+        self.read(process, process.session())
 
 
 class ExactlyOnce(Workload):
@@ -526,7 +564,7 @@ class Clones(Workload):
 
 
 WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in (
-    Namespace, Register, ExactlyOnce, Locks, Data, Synced, Snapshots, Clones)}
+    Namespace, Register, Xattrs, ExactlyOnce, Locks, Data, Synced, Snapshots, Clones)}
 
 
 def drive(process: Process, steps: Steps, stop: threading.Event) -> None:
