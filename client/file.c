@@ -43,10 +43,12 @@ static void put_open(struct compound *compound, const struct client_file *file, 
 		     uint32_t mode)
 {
 	struct buf *out = compound_op(compound, OP_OPEN);
+	/* From Linux it means O_DIRECT, so it is left out under another's name. */
+	uint32_t want = file->client->options.implementation ? 0 : OPEN4_SHARE_ACCESS_WANT_NO_DELEG;
 	buf_put_u32(out, 0); /* The seqid and the owner's client id are unused since 4.1. */
 	buf_put_u32(out, (file->flags & CLIENT_OPEN_READ ? OPEN4_SHARE_ACCESS_READ : 0) |
 				 (file->flags & CLIENT_OPEN_WRITE ? OPEN4_SHARE_ACCESS_WRITE : 0) |
-				 OPEN4_SHARE_ACCESS_WANT_NO_DELEG);
+				 want);
 	buf_put_u32(out, OPEN4_SHARE_DENY_NONE);
 	buf_put_u64(out, file->client->id);
 	codec_put_opaque(out, slice_of(file->owner, sizeof(file->owner)));

@@ -1252,7 +1252,10 @@ components:
         nfs:
           type: object
           description: File data that has passed through this node
-          properties: {bytes_read: {type: integer}, bytes_written: {type: integer}}
+          properties:
+            bytes_read: {type: integer}
+            bytes_written: {type: integer}
+            bytes_relayed: {type: integer, description: 'Of those written, the tails of mirrored segments'}
         store:
           type: object
           description: Since this node started

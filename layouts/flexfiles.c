@@ -11,7 +11,8 @@ static utf8string id_text(char *text, uint32_t id)
 	return (utf8string){ strlen(text), text };
 }
 
-void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size_t count)
+void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size_t count,
+			bool no_reads)
 {
 	INVARIANT(count > 0 && count <= FLEX_MAX_MIRRORS);
 	ff_mirror4 list[FLEX_MAX_MIRRORS];
@@ -21,7 +22,9 @@ void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size
 	for (size_t i = 0; i < count; i++) {
 		handles[i] = (nfs_fh4){ mirrors[i].handle.len, (char *)mirrors[i].handle.data };
 		servers[i] = (ff_data_server4){
-			.ffds_efficiency = count - i,
+			/* Linux keeps the first figure that it hears for a data file, and sorts by
+			 * it. Among equals it keeps our order. */
+			.ffds_efficiency = 1,
 			.ffds_fh_vers = { 1, &handles[i] },
 			.ffds_user = id_text(ids[i][0], mirrors[i].uid),
 			.ffds_group = id_text(ids[i][1], mirrors[i].gid),
@@ -30,12 +33,13 @@ void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size
 		/* Linux takes exactly one data server a mirror. */
 		list[i] = (ff_mirror4){ { 1, &servers[i] } };
 	}
-	ff_layout4 layout = { .ffl_mirrors = { count, list } };
+	ff_layout4 layout = { .ffl_mirrors = { count, list },
+			      .ffl_flags = no_reads ? FF_FLAGS_NO_READ_IO : 0 };
 	XDR_PUT(out, ff_layout4, &layout);
 }
 
 void flex_encode_device(struct buf *out, const struct flex_path *paths, size_t count,
-			uint32_t max_read_bytes, uint32_t max_write_bytes)
+			struct flex_protocol protocol)
 {
 	INVARIANT(count <= FLEX_MAX_ADDRESSES);
 	static char *const netids[2][2] = { { "tcp", "tcp6" }, { "rdma", "rdma6" } };
@@ -47,9 +51,10 @@ void flex_encode_device(struct buf *out, const struct flex_path *paths, size_t c
 				      texts[i].text };
 	}
 	ff_device_versions4 version = {
-		.ffdv_version = 3,
-		.ffdv_rsize = max_read_bytes,
-		.ffdv_wsize = max_write_bytes,
+		.ffdv_version = protocol.version,
+		.ffdv_minorversion = protocol.minor_version,
+		.ffdv_rsize = protocol.max_read_bytes,
+		.ffdv_wsize = protocol.max_write_bytes,
 	};
 	ff_device_addr4 device = { { count, list }, { 1, &version } };
 	XDR_PUT(out, ff_device_addr4, &device);
@@ -57,9 +62,14 @@ void flex_encode_device(struct buf *out, const struct flex_path *paths, size_t c
 
 struct flex_report flex_report_of(uint64_t offset, const device_error4 *errors, size_t count)
 {
-	struct flex_report report = { offset, true };
-	for (size_t i = 0; i < count; i++)
+	struct flex_report report = { .offset = offset, .only_fenced = true };
+	for (size_t i = 0; i < count; i++) {
 		report.only_fenced &= errors[i].de_status == NFS4ERR_ACCESS;
+		/* Linux names no operation when it could not connect. */
+		report.relay_unreachable |=
+			errors[i].de_opnum == OP_ILLEGAL &&
+			load_u64((const uint8_t *)errors[i].de_deviceid + 8) == FLEX_RELAY_DEVICE;
+	}
 	return report;
 }
 

@@ -1,5 +1,4 @@
-/* flexfiles.h: the bodies of layouts and device addresses (RFC 8435), loosely coupled, over NFSv3.
- */
+/* flexfiles.h: the bodies of layouts and device addresses (RFC 8435), loosely coupled. */
 #pragma once
 
 #include "common/address.h"
@@ -7,6 +6,8 @@
 #define FLEX_MAX_MIRRORS 6
 #define FLEX_MAX_ADDRESSES 8
 #define FLEX_DEVICE_ID_BYTES 16
+/* The second half of the metadata server's own device id. */
+#define FLEX_RELAY_DEVICE UINT64_MAX
 
 struct flex_mirror {
 	uint8_t device[FLEX_DEVICE_ID_BYTES];
@@ -20,15 +21,22 @@ struct flex_path {
 	bool rdma;
 };
 
-/* The first mirror is ranked best, so clients read from it. */
-void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size_t count);
+struct flex_protocol {
+	uint32_t version, minor_version; /* Of NFS. */
+	uint32_t max_read_bytes, max_write_bytes;
+};
+
+/* Clients read from the first mirror, or with `no_reads` ask for a read layout. */
+void flex_encode_layout(struct buf *out, const struct flex_mirror *mirrors, size_t count,
+			bool no_reads);
 void flex_encode_device(struct buf *out, const struct flex_path *paths, size_t count,
-			uint32_t max_read_bytes, uint32_t max_write_bytes);
+			struct flex_protocol protocol);
 
 struct flex_report {
 	uint64_t offset;
 	bool only_fenced; /* Every error is a refusal of its ids. After any other, a call may yet
 			     land. */
+	bool relay_unreachable;
 };
 
 struct device_error4;

@@ -55,18 +55,28 @@ static bool linux_release(struct slice implementation, struct release *release)
 	return true;
 }
 
-bool client_merges_soundly(struct slice implementation)
+bool client_can_relay(struct slice implementation)
 {
 	struct release release;
-	return is_ours(implementation) ||
-	       (linux_release(implementation, &release) && has_fix(release));
+	return linux_release(implementation, &release) && has_fix(release);
+}
+
+bool client_merges_soundly(struct slice implementation)
+{
+	return is_ours(implementation) || client_can_relay(implementation);
+}
+
+bool client_may_be_linux(struct slice implementation)
+{
+	/* Linux can be told to give no name. */
+	return implementation.len == 0 || linux_release(implementation, &(struct release){ 0 });
 }
 
 bool client_drops_direct_writes(struct slice implementation)
 {
 	struct release release;
 	if (!linux_release(implementation, &release))
-		return implementation.len == 0; /* Linux can be told to give no name. */
+		return client_may_be_linux(implementation);
 	return release.major < 6 || (release.major == 6 && release.minor < 6);
 }
 

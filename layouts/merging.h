@@ -14,11 +14,12 @@
 
 /* `implementation` is the name from EXCHANGE_ID. */
 bool client_merges_soundly(struct slice implementation);
-/* Linux (6.1 and 6.12 at least) keeps a queue of pages for each mirror but one layout for all of
- * them. When a run of writes crosses into the next layout, the pages still queued for the other
- * mirrors go to that layout's data files, and the copies that should have got them never do. So a
- * client that is not known to be sound never holds a mirrored write layout beside another. */
+/* Whether every mirror gets a run of writes that crosses into the next layout. Linux's do not:
+ * see mds/ops/crossing.h. */
 bool client_crosses_soundly(struct slice implementation);
+/* Whether it takes the metadata server as a mirror, in a layout that touches others. */
+bool client_can_relay(struct slice implementation);
+bool client_may_be_linux(struct slice implementation);
 /* Linux before 6.6 does not send an O_DIRECT write again that a recall, a fence or a data server's
  * failure has stopped. write() returns too little, or counts bytes that were never written. So such
  * a client holds no write layout on a file that it has opened for direct writes. */

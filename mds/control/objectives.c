@@ -53,7 +53,7 @@ json_t *objective_to_json(struct task *task, const struct volume *volume, const 
 static void warn_of_goal(json_t *warnings, const struct fleet *fleet,
 			 const struct objective *objective, uint64_t unused_ms)
 {
-	struct placement_goal goal = objective_goal(objective, unused_ms);
+	struct placement_goal goal = objective_goal(objective, fleet, unused_ms);
 	const struct label *on = unused_ms ? &objective->after : &objective->on;
 	size_t possible = goal_possible_copies(fleet, &goal);
 	char text[512];

@@ -253,7 +253,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 	/* clang-format off */
 	call->reply = json_pack(
 		"{s:o, s:s, s:O, s:O, s:o?, s:o?, s:o, s:b, s:b, s:o, s:O, s:O,"
-		" s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o}, s:{s:o, s:o}, s:{s:o, s:o, s:o}}",
+		" s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o}, s:{s:o, s:o, s:o}, s:{s:o, s:o, s:o}}",
 		"cluster", json_of_text(options->cluster_name),
 		"health", health_of(&survey),
 		"reasons", survey.reasons,
@@ -277,6 +277,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 		"nfs",
 			"bytes_read", json_of_count(mds->bytes_read),
 			"bytes_written", json_of_count(mds->bytes_written),
+			"bytes_relayed", json_of_count(mds->bytes_relayed),
 		"store",
 			"keys_applied", json_of_count(store.keys_applied),
 			"keys_stored", json_of_count(store.keys_stored),

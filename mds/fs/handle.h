@@ -20,5 +20,12 @@ static inline uint64_t handle_anchor(const struct inode *inode)
 	return inode->type == INODE_DIRECTORY ? inode->anchor : 0;
 }
 
+/* The relay (mds/ops/crossing.h) has a handle for each blob of a live file, with its id in the
+ * anchor's place. Linux keeps one set of ids for a handle. */
+static inline bool handle_is_relay(struct file_id file, uint64_t anchor)
+{
+	return anchor && !is_snapshot_id(file.volume);
+}
+
 struct handle handle_encode(struct file_id file, uint64_t anchor);
 bool handle_decode(struct slice bytes, struct file_id *file, uint64_t *anchor);

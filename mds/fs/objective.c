@@ -1,6 +1,5 @@
 #include "mds/fs/objective.h"
 
-#include "mds/blobs/fleet.h"
 #include "mds/core/row.h"
 
 /* Bounds a step. No path that programs can open is as deep. */
@@ -60,8 +59,10 @@ void objective_delete(struct task *task, struct inode *inode)
 void objective_inherit(struct objective *objective, const struct objective *from)
 {
 	unsigned fields = from->fields & ~objective->fields;
-	if (fields & OBJECTIVE_COPIES)
+	if (fields & OBJECTIVE_COPIES) {
 		objective->copies = from->copies;
+		objective->default_copies = false;
+	}
 	if (fields & OBJECTIVE_SPREAD)
 		memcpy(objective->spread, from->spread, sizeof(objective->spread));
 	if (fields & OBJECTIVE_ON)
@@ -97,7 +98,8 @@ static bool resolve(struct task *task, const struct volume *volume, const struct
 		    struct objective *objective)
 {
 	struct inode root;
-	*objective = (struct objective){ .copies = volume_copies(volume) };
+	*objective = (struct objective){ .copies = volume_copies(volume),
+					 .default_copies = !volume->copies };
 	if (!volume->has_objectives ||
 	    (inode && inherit_from_above(task, volume, inode, objective)))
 		return true;
@@ -123,10 +125,36 @@ void objective_of_blob(struct task *task, const struct blob *blob, struct object
 		if (resolve(task, &volume, found ? &inode : NULL, objective))
 			return;
 	}
+	objective->default_copies &= blob->wanted_copies <= objective->copies;
 	objective->copies = MAX(objective->copies, blob->wanted_copies);
 }
 
-struct placement_goal objective_goal(const struct objective *objective, uint64_t unused_ms)
+/* Counts no further than two. A server that is down counts, since its copy is missed. */
+static size_t suitable_hosts(const struct fleet *fleet, const struct placement_goal *goal)
+{
+	size_t count;
+	const struct placement_server *servers = fleet_members(fleet, &count), *first = NULL;
+	for (size_t i = 0; i < count; i++) {
+		if (servers[i].draining || !placement_suits(goal, &servers[i]))
+			continue;
+		if (first && first->host != servers[i].host)
+			return 2;
+		first = &servers[i];
+	}
+	return first != NULL;
+}
+
+/* Data that no server suits goes to any shared ones. */
+static size_t default_copies(const struct fleet *fleet, const struct placement_goal *goal)
+{
+	size_t hosts = suitable_hosts(fleet, goal);
+	if (hosts == 0)
+		hosts = suitable_hosts(fleet, &(struct placement_goal){ 0 });
+	return hosts > 1 ? DEFAULT_COPIES : 1;
+}
+
+struct placement_goal objective_goal(const struct objective *objective, const struct fleet *fleet,
+				     uint64_t unused_ms)
 {
 	bool aged = objective->after_ms && unused_ms >= objective->after_ms;
 	const struct label *on = aged ? &objective->after : &objective->on;
@@ -135,5 +163,7 @@ struct placement_goal objective_goal(const struct objective *objective, uint64_t
 		goal.spread = label_hash(objective->spread, "").key;
 	if (on->key[0])
 		goal.on = label_hash(on->key, on->value);
+	if (objective->default_copies)
+		goal.copies = default_copies(fleet, &goal);
 	return goal;
 }

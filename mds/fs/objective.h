@@ -2,6 +2,7 @@
  * from the nearest inode on the way up that sets it. */
 #pragma once
 
+#include "mds/blobs/fleet.h"
 #include "mds/fs/inode.h"
 
 /* Stored. */
@@ -23,7 +24,8 @@ struct objective {
 	bool write_local;
 	uint64_t after_ms; /* Data that has gone unused for this long belongs on `after`. */
 	struct label after;
-	uint64_t source; /* Of a resolved one: the nearest inode that sets any field, or 0. */
+	bool default_copies; /* Of a resolved one: nobody has asked for that number. */
+	uint64_t source;     /* Of a resolved one: the nearest inode that sets any field, or 0. */
 };
 
 /* The inode's own. */
@@ -41,4 +43,5 @@ void objective_resolve(struct task *task, const struct volume *volume, const str
  * but never to fewer copies than it has had to keep. */
 void objective_of_blob(struct task *task, const struct blob *blob, struct objective *objective);
 
-struct placement_goal objective_goal(const struct objective *objective, uint64_t unused_ms);
+struct placement_goal objective_goal(const struct objective *objective, const struct fleet *fleet,
+				     uint64_t unused_ms);

@@ -2,6 +2,9 @@
 
 #include "mds/core/row.h"
 
+/* A stored 0 is one copy: an upgrade must not double what such a volume takes. */
+#define STORED_DEFAULT_COPIES 127
+
 static void decode(uint64_t id, struct reader *row, struct volume *volume)
 {
 	volume->id = id;
@@ -10,7 +13,8 @@ static void decode(uint64_t id, struct reader *row, struct volume *volume)
 	volume->root = read_varint(row);
 	volume->created_ns = (int64_t)read_u64(row);
 	volume->segment_bytes = read_varint(row);
-	volume->copies = read_varint(row);
+	uint64_t copies = read_varint(row);
+	volume->copies = copies == STORED_DEFAULT_COPIES ? 0 : MAX(copies, 1);
 	volume->has_objectives = read_u8(row);
 	volume->keep_versions = read_varint(row);
 	volume->keep_versions_ms = read_varint(row);
@@ -66,7 +70,7 @@ void volume_put(struct task *task, const struct volume *volume)
 	buf_put_varint(row, volume->root);
 	buf_put_u64(row, (uint64_t)volume->created_ns);
 	buf_put_varint(row, volume->segment_bytes);
-	buf_put_varint(row, volume->copies);
+	buf_put_varint(row, volume->copies ? volume->copies : STORED_DEFAULT_COPIES);
 	buf_put_u8(row, volume->has_objectives);
 	buf_put_varint(row, volume->keep_versions);
 	buf_put_varint(row, volume->keep_versions_ms);

@@ -7,6 +7,7 @@
 #define VOLUME_NAME_SIZE 64
 #define VOLUME_MAX_RULES 64
 #define VOLUME_MAX_KEPT_VERSIONS 1000
+#define DEFAULT_COPIES 2
 #define SEGMENT_MIN_BYTES MIB
 #define SEGMENT_DEFAULT_BYTES (256 * MIB)
 #define SEGMENT_MAX_BYTES (64 * GIB)
@@ -29,7 +30,7 @@ struct volume {
 	uint64_t root; /* Inode number. */
 	int64_t created_ns;
 	uint64_t segment_bytes;	   /* For new files. */
-	uint32_t copies;	   /* 0 until set: use volume_copies. */
+	uint32_t copies;	   /* 0 until set: see volume_copies. */
 	bool has_objectives;	   /* Or has had. */
 	uint32_t keep_versions;	   /* Of each name. */
 	uint64_t keep_versions_ms; /* 0 for no limit. */
@@ -42,9 +43,10 @@ struct volume {
 	struct export_rule rules[VOLUME_MAX_RULES];
 };
 
+/* The default gives way where there is only one server. */
 static inline uint32_t volume_copies(const struct volume *volume)
 {
-	return volume->copies ? volume->copies : 1;
+	return volume->copies ? volume->copies : DEFAULT_COPIES;
 }
 
 bool volume_get(struct task *task, uint64_t id, struct volume *volume);

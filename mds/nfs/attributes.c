@@ -264,8 +264,9 @@ static struct engine_space usable_space(struct compound *c, const struct inode *
 	struct volume volume;
 	if (volume_get(&c->request.task, inode->home, &volume))
 		objective_resolve(&c->request.task, &volume, NULL, &objective);
-	space.total_bytes /= objective.copies;
-	space.free_bytes /= objective.copies;
+	size_t copies = objective_goal(&objective, c->request.mds->fleet, 0).copies;
+	space.total_bytes /= copies;
+	space.free_bytes /= copies;
 	return space;
 }
 

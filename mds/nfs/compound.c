@@ -228,6 +228,7 @@ void compound_start(struct nfs_server *server, struct connection *connection,
 	c->task = &c->request.task;
 	c->server = server;
 	c->connection = connection->id;
+	c->local = connection->local;
 	c->peer = connection->peer;
 	c->xid = call->xid;
 	c->started_ms = env_now_ms(core_env(server->mds->core));

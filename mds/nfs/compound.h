@@ -42,7 +42,7 @@ struct compound {
 	struct task *task;
 	struct nfs_server *server;
 	uint64_t connection;
-	struct address peer;
+	struct address local, peer;
 	uint32_t xid;
 	uint64_t started_ms;
 	struct rpc_cred cred;

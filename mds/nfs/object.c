@@ -132,7 +132,10 @@ nfs_status op_putfh(struct compound *c, const PUTFH4args *args)
 	if (!handle_decode(XDR_SLICE(nfs_fh4, args->object), &position.file, &position.anchor))
 		return NFS_STATUS(NFS4ERR_BADHANDLE);
 	c->current = position;
-	return object_resolve(c, &c->current, c->object);
+	CHECK(object_resolve(c, &c->current, c->object));
+	bool misplaced = handle_is_relay(position.file, position.anchor) &&
+			 c->object->inode.type != INODE_FILE;
+	return NFS_STATUS(misplaced ? NFS4ERR_BADHANDLE : NFS4_OK);
 }
 
 nfs_status op_putrootfh(struct compound *c)

@@ -1,4 +1,5 @@
 /* File data: for holes, for clients without layouts, and the operations of 4.2 on ranges. */
+#include "mds/fs/handle.h"
 #include "mds/nfs/compound.h"
 #include "mds/ops/clone.h"
 #include "mds/ops/sparse.h"
@@ -26,13 +27,27 @@ nfs_status op_read(struct compound *c, const READ4args *args)
 	return NFS_OK;
 }
 
+static nfs_status write_data(struct compound *c, const WRITE4args *args, size_t *written)
+{
+	struct object *object = c->object;
+	struct slice data = XDR_SLICE(data, args->data);
+	if (!handle_is_relay(c->current.file, c->current.anchor)) {
+		CHECK(stateid_check_io(c, &args->stateid, true));
+		return nfs_status_from(file_write(&c->request, &object->cred, &object->inode,
+						  args->offset, data, written));
+	}
+	if (object->read_only)
+		return NFS_STATUS(NFS4ERR_ROFS);
+	struct relay_pass pass = { c->current.anchor, &c->cred };
+	return nfs_status_from(
+		file_relay_write(&c->request, &pass, &object->inode, args->offset, data, written));
+}
+
 nfs_status op_write(struct compound *c, const WRITE4args *args)
 {
-	size_t written;
+	size_t written = 0;
 	CHECK(object_need_file(c->object));
-	CHECK(stateid_check_io(c, &args->stateid, true));
-	CHECK_ERR(file_write(&c->request, &c->object->cred, &c->object->inode, args->offset,
-			     XDR_SLICE(data, args->data), &written));
+	CHECK(write_data(c, args, &written));
 	compound_count(c, (struct traffic){ .bytes_written = written });
 	buf_put_u32(&c->reply, written);
 	buf_put_u32(&c->reply, FILE_SYNC4);

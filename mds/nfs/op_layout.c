@@ -1,6 +1,7 @@
 /* Layouts and devices (RFC 8881 sections 18.40 to 18.44, RFC 8435). */
 #include "layouts/flexfiles.h"
 #include "layouts/merging.h"
+#include "mds/fs/handle.h"
 #include "mds/nfs/compound.h"
 #include "mds/ops/devices.h"
 #include "mds/ops/grant.h"
@@ -29,24 +30,46 @@ static void end_body(struct buf *out, size_t start)
 	store_u32(out->data + start - 4, out->len - start);
 }
 
+struct device {
+	uint64_t number;
+	size_t path_count;
+	struct flex_path paths[FLEX_MAX_ADDRESSES];
+	struct flex_protocol protocol;
+};
+
+static bool find_device(struct compound *c, const uint8_t *id, struct device *device)
+{
+	struct server server;
+	*device = (struct device){ .number = load_u64(id + 8) };
+	if (load_u64(id) != core_cluster(c->task->core)->incarnation)
+		return false;
+	/* At the address that it has mounted, Linux uses the session that it has. */
+	if (device->number == FLEX_RELAY_DEVICE) {
+		device->paths[device->path_count++].address = c->local;
+		device->protocol =
+			(struct flex_protocol){ 4, c->minor_version, IO_MAX_BYTES, IO_MAX_BYTES };
+		return true;
+	}
+	if (!server_get(c->task, fleet_server_of(c->request.mds->fleet, device->number), &server))
+		return false;
+	device->path_count = server_paths(&server, device->paths);
+	device->protocol = (struct flex_protocol){ 3, 0, server.addresses.max_read_bytes,
+						   server.addresses.max_write_bytes };
+	return true;
+}
+
 nfs_status op_getdeviceinfo(struct compound *c, const GETDEVICEINFO4args *args)
 {
-	const uint8_t *device = (const uint8_t *)args->gdia_device_id;
-	struct server server;
-	struct flex_path paths[FLEX_MAX_ADDRESSES];
+	struct device device;
 	struct client client;
 	CHECK(compound_client(c, &client));
 	CHECK(check_type(args->gdia_layout_type));
-	if (load_u64(device) != core_cluster(c->task->core)->incarnation ||
-	    !server_get(c->task, fleet_server_of(c->request.mds->fleet, load_u64(device + 8)),
-			&server))
+	if (!find_device(c, (const uint8_t *)args->gdia_device_id, &device))
 		return NFS_STATUS(NFS4ERR_NOENT);
 	size_t start = c->reply.len, body = begin_body(&c->reply);
 	/* With a maxcount of 0 the client asks only for notifications. */
 	if (args->gdia_maxcount)
-		flex_encode_device(&c->reply, paths, server_paths(&server, paths),
-				   server.addresses.max_read_bytes,
-				   server.addresses.max_write_bytes);
+		flex_encode_device(&c->reply, device.paths, device.path_count, device.protocol);
 	end_body(&c->reply, body);
 	size_t needed = c->reply.len - start;
 	if (args->gdia_maxcount && needed > args->gdia_maxcount) {
@@ -56,11 +79,13 @@ nfs_status op_getdeviceinfo(struct compound *c, const GETDEVICEINFO4args *args)
 		return NFS_STATUS(NFS4ERR_TOOSMALL);
 	}
 	/* A device never changes. But unless both notices are promised, Linux drops the device and
-	 * its connection with each file's last layout. */
+	 * its connection with each file's last layout. That suits the relay, which behind a load
+	 * balancer moves with the leader. */
 	const bitmap4 *asked = &args->gdia_notify_types;
-	uint32_t granted = (asked->bitmap4_len ? asked->bitmap4_val[0] : 0) &
+	bool lasting = device.number != FLEX_RELAY_DEVICE;
+	uint32_t granted = (lasting && asked->bitmap4_len ? asked->bitmap4_val[0] : 0) &
 			   (1U << NOTIFY_DEVICEID4_CHANGE | 1U << NOTIFY_DEVICEID4_DELETE);
-	device_watch(c->task, client.id, server.device, granted & 1U << NOTIFY_DEVICEID4_DELETE);
+	device_watch(c->task, client.id, device.number, granted & 1U << NOTIFY_DEVICEID4_DELETE);
 	buf_put_u32(&c->reply, granted != 0);
 	if (granted)
 		buf_put_u32(&c->reply, granted);
@@ -110,20 +135,6 @@ static nfs_status check_layoutget(struct compound *c, const LAYOUTGET4args *args
 	return check_open(c, &args->loga_stateid, write);
 }
 
-static bool is_barred_from_writing(struct task *task, struct file_id file,
-				   const struct client *client)
-{
-	if (!client_drops_direct_writes(client->implementation))
-		return false;
-	struct state_cursor cursor = states_scan(task, file, STATE_OPEN, client->id);
-	struct state open;
-	bool barred = false;
-	while (!barred && states_next(&cursor, &open))
-		barred = open.bars_write_layouts;
-	states_close(&cursor);
-	return barred;
-}
-
 static nfs_status try_later(struct compound *c)
 {
 	buf_put_u32(&c->reply, false); /* We will not signal when it is available. */
@@ -144,6 +155,11 @@ static nfs_status put_grant(struct compound *c, const LAYOUTGET4args *args,
 				 fleet_device_of(c->request.mds->fleet, copy->server),
 				 mirrors[i].device);
 	}
+	struct handle relay = handle_encode(c->object->inode.id, grant->relayed_blob);
+	if (grant->relayed_blob) {
+		mirrors[SURE_MIRROR].handle = slice_of(relay.bytes, HANDLE_BYTES);
+		device_id_encode(c->task->core, FLEX_RELAY_DEVICE, mirrors[SURE_MIRROR].device);
+	}
 	buf_put_u32(&c->reply, true); /* Return on close. */
 	stateid_reply(c, &grant->layout);
 	size_t start = c->reply.len;
@@ -152,7 +168,7 @@ static nfs_status put_grant(struct compound *c, const LAYOUTGET4args *args,
 	buf_put_u64(&c->reply, range_length(grant->range));
 	buf_put_u32(&c->reply, args->loga_iomode);
 	size_t body = begin_body(&c->reply);
-	flex_encode_layout(&c->reply, mirrors, grant->mirror_count);
+	flex_encode_layout(&c->reply, mirrors, grant->mirror_count, grant->no_reads);
 	end_body(&c->reply, body);
 	return NFS_STATUS(c->reply.len - start <= args->loga_maxcount ? NFS4_OK : NFS4ERR_TOOSMALL);
 }
@@ -173,10 +189,7 @@ static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 	    (cleared || state_get_layout(c->task, inode->id, client.id, &grant.layout)))
 		return try_later(c);
 
-	pt_err err = write && is_barred_from_writing(c->task, inode->id, &client)
-			     ? PT_ERR_UNSUPPORTED
-			     : layout_grant(&c->request, &client, inode, args->loga_offset, write,
-					    &grant);
+	pt_err err = layout_grant(&c->request, &client, inode, args->loga_offset, write, &grant);
 	if (err != PT_OK && c->request.speculative)
 		return try_later(c);
 	if (err == PT_ERR_UNSUPPORTED)
@@ -251,6 +264,8 @@ static void fence_doubtful_writes(struct compound *c, const struct state *layout
 				  struct flex_report report)
 {
 	compound_count(c, (struct traffic){ .server_errors = 1 });
+	if (report.relay_unreachable)
+		presence_note_relay_failure(c->request.mds->presence, c->session.id);
 	if (!report.only_fenced && range_contains(layout->writable, report.offset))
 		file_fence(c->task, layout->file,
 			   (struct range){ report.offset, report.offset + 1 }, END_REVOKED);

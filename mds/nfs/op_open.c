@@ -1,7 +1,7 @@
 /* OPEN, OPEN_DOWNGRADE and CLOSE. No delegation is ever granted. */
-#include "layouts/merging.h"
 #include "mds/fs/namespace.h"
 #include "mds/nfs/attributes.h"
+#include "mds/ops/crossing.h"
 #include "mds/ops/departure.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/recall.h"
@@ -10,7 +10,7 @@
 struct opening {
 	const OPEN4args *args;
 	unsigned access, deny;
-	bool creating, exclusive, bars_write_layouts;
+	bool creating, exclusive;
 	uint64_t verifier;
 	struct attribute_change change;
 	struct attribute_set given;
@@ -107,8 +107,6 @@ static nfs_status find_file(struct compound *c, struct opening *opening)
 	}
 	if (!(client.flags & CLIENT_RECLAIM_COMPLETE)) /* RFC 8881 section 18.51.3. */
 		return NFS_STATUS(NFS4ERR_GRACE);
-	opening->bars_write_layouts =
-		is_for_direct_writes(opening) && client_drops_direct_writes(client.implementation);
 	if (opening->args->claim.claim == CLAIM_NULL)
 		CHECK(find_or_create(c, opening));
 	return object_need_file(c->object);
@@ -157,15 +155,17 @@ static nfs_status check_shares(struct compound *c, unsigned access, unsigned den
 }
 
 /* A layout from an earlier open would serve this one too, so it has to go before we answer. */
-static pt_err await_no_write_layout(struct compound *c, struct file_id file)
+static nfs_status await_no_unsafe_layout(struct compound *c, struct file_id file)
 {
+	struct client client;
 	struct state held;
-	if (!state_get_layout(c->task, file, c->session.id.client, &held) ||
-	    range_is_empty(held.writable))
-		return PT_OK;
-	layouts_recall(c->task, file, held.writable, false);
+	CHECK(compound_client(c, &client));
+	if (!state_get_layout(c->task, file, client.id, &held) || range_is_empty(held.writable) ||
+	    !direct_writes_are_unsafe(c->request.mds, &client, held.mirror_count))
+		return NFS_OK;
+	layout_recall(c->task, &held);
 	task_keep(c->task);
-	return task_wait_for(c->task, file_topic(file));
+	return nfs_status_from(task_wait_for(c->task, file_topic(file)));
 }
 
 static void put_no_delegation(struct buf *out, uint32_t share_access)
@@ -201,8 +201,8 @@ nfs_status op_open(struct compound *c, const OPEN4args *args)
 					  &owner, &open);
 	bool truncating = !opening.created && attribute_set_has(opening.given, FATTR4_SIZE);
 	CHECK(check_shares(c, opening.access | (truncating ? SHARE_WRITE : 0), opening.deny));
-	if (opening.bars_write_layouts)
-		CHECK_ERR(await_no_write_layout(c, file->id));
+	if (is_for_direct_writes(&opening))
+		CHECK(await_no_unsafe_layout(c, file->id));
 	if (truncating)
 		CHECK_ERR(file_set_attributes(
 			&c->request, &c->object->cred, file,
@@ -214,7 +214,7 @@ nfs_status op_open(struct compound *c, const OPEN4args *args)
 		open.branch = c->object->volume.branch;
 	open.access |= opening.access;
 	open.deny |= opening.deny;
-	open.bars_write_layouts |= opening.bars_write_layouts;
+	open.writes_directly |= is_for_direct_writes(&opening);
 	state_advance(&open);
 	state_put(c->task, &open);
 
@@ -244,7 +244,7 @@ nfs_status op_open_downgrade(struct compound *c, const OPEN_DOWNGRADE4args *args
 		return NFS_STATUS(NFS4ERR_INVAL);
 	open.access = access;
 	open.deny = args->share_deny;
-	open.bars_write_layouts &= (access & SHARE_WRITE) != 0;
+	open.writes_directly &= (access & SHARE_WRITE) != 0;
 	state_advance(&open);
 	state_put(c->task, &open);
 	version_end_rewrite(c->task, &c->object->inode);

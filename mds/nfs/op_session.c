@@ -100,8 +100,10 @@ nfs_status op_exchange_id(struct compound *c, const EXCHANGE_ID4args *args)
 	EXCHANGE_ID4resok result = {
 		.eir_clientid = client.id,
 		.eir_sequenceid = client.create_sequence + 1,
-		.eir_flags = EXCHGID4_FLAG_USE_PNFS_MDS |
-			     (client.flags & CLIENT_CONFIRMED ? EXCHGID4_FLAG_CONFIRMED_R : 0),
+		.eir_flags =
+			EXCHGID4_FLAG_USE_PNFS_MDS |
+			(client_can_relay(client.implementation) ? EXCHGID4_FLAG_USE_PNFS_DS : 0) |
+			(client.flags & CLIENT_CONFIRMED ? EXCHGID4_FLAG_CONFIRMED_R : 0),
 		.eir_server_owner.so_major_id = { strlen(name), name },
 		.eir_server_scope = { strlen(name), name },
 		.eir_server_impl_id = { 1, &implementation },

@@ -45,8 +45,7 @@ static void accepted(void *arg, struct env_stream *stream)
 		return;
 	}
 	struct connection *connection = presence_add_connection(mds->presence);
-	struct address local;
-	env_stream_addresses(stream, &local, &connection->peer);
+	env_stream_addresses(stream, &connection->local, &connection->peer);
 	connection->server = server;
 	if (server->watcher)
 		server->watcher->opened(server->watcher_arg, connection->id, stream);

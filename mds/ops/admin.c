@@ -147,7 +147,7 @@ pt_err admin_volume_set(struct request *request, const char *name,
 	struct inode root;
 	TRY(check_settings(settings, error));
 	TRY(find_volume(&request->task, slice_of_text(name), volume, &root, error));
-	if (settings->has_copies && settings->copies != volume_copies(volume))
+	if (settings->has_copies && settings->copies != volume->copies)
 		survey_afresh(&request->task, false);
 	apply_settings(request, settings, volume, &root);
 	return PT_OK;

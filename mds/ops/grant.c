@@ -2,6 +2,7 @@
 
 #include "layouts/merging.h"
 #include "mds/blobs/pool.h"
+#include "mds/ops/crossing.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/idle.h"
 #include "mds/ops/mend.h"
@@ -43,15 +44,9 @@ static pt_err extend_earlier_blobs(struct request *request, const struct inode *
 	return short_blobs ? wait_for_file(request, inode) : PT_OK;
 }
 
-/* Who is to write, and how. */
-struct writer {
-	uint64_t id;
-	const struct address *address; /* NULL for ourselves. */
-	bool one_mirror;
-};
-
-static pt_err place(struct request *request, const struct inode *inode, struct writer writer,
-		    struct blob *blob)
+/* Here and below, `writer` is NULL for ourselves. */
+static pt_err place(struct request *request, const struct inode *inode,
+		    const struct address *writer, struct blob *blob)
 {
 	struct task *task = &request->task;
 	struct volume volume;
@@ -59,20 +54,15 @@ static pt_err place(struct request *request, const struct inode *inode, struct w
 	INVARIANT(volume_get(task, inode->id.volume, &volume));
 	objective_resolve(task, &volume, inode, &objective);
 	steward_note_aging(request->mds, objective.after_ms);
-	struct placement_goal goal = objective_goal(&objective, 0);
+	struct placement_goal goal = objective_goal(&objective, request->mds->fleet, 0);
 	blob->wanted_copies = goal.copies;
 	blob->deferred = objective.write_local &&
-			 pool_place_locally(request->mds->fleet, task, blob, writer.address);
-	if (blob->deferred)
-		return PT_OK;
-	TRY(pool_place(request->mds->fleet, task, blob, &goal, NULL));
-	if (writer.one_mirror)
-		mirrors_keep_one(blob);
-	return PT_OK;
+			 pool_place_locally(request->mds->fleet, task, blob, writer);
+	return blob->deferred ? PT_OK : pool_place(request->mds->fleet, task, blob, &goal, NULL);
 }
 
 static pt_err create_blob(struct request *request, struct inode *inode, struct range segment,
-			  struct writer writer, struct blob *blob)
+			  const struct address *writer, struct blob *blob)
 {
 	struct task *task = &request->task;
 	TRY(extend_earlier_blobs(request, inode, segment.start));
@@ -114,16 +104,19 @@ static void mark_unsettled(struct task *task, struct blob *blob, uint64_t writer
 	blob_put(task, blob);
 }
 
+/* `mirror_count` is 0 for reading. */
 static void record_layout(struct task *task, struct file_id file, uint64_t holder,
-			  struct range segment, bool write, struct state *layout)
+			  struct range segment, size_t mirror_count, struct state *layout)
 {
 	bool existed = state_get_layout(task, file, holder, layout);
 	if (!existed)
 		state_init(task, file, STATE_LAYOUT, holder, layout);
-	struct range *held = write ? &layout->writable : &layout->readable;
+	struct range *held = mirror_count ? &layout->writable : &layout->readable;
 	if (holder == WRITER_SELF && range_contains(*held, segment.start))
 		return;
 	*held = range_hull(*held, segment);
+	if (mirror_count)
+		layout->mirror_count = mirror_count;
 	state_advance(layout);
 	state_put(task, layout);
 	if (holder == WRITER_SELF && !existed)
@@ -132,15 +125,25 @@ static void record_layout(struct task *task, struct file_id file, uint64_t holde
 			OWN_LAYOUT_MS);
 }
 
-static pt_err take_for_writing(struct request *request, struct inode *inode, uint64_t offset,
-			       struct writer writer, struct blob *blob, struct state *layout)
+static void record_own_layout(struct task *task, const struct inode *inode, uint64_t offset)
 {
-	struct task *task = &request->task;
-	struct range segment = segment_around(inode, offset);
+	struct state layout;
+	record_layout(task, inode->id, WRITER_SELF, segment_around(inode, offset), 1, &layout);
+}
+
+static void end_former_leaders_layout(struct task *task, struct file_id file)
+{
 	struct state own;
-	if (state_get_layout(task, inode->id, WRITER_SELF, &own) &&
+	if (state_get_layout(task, file, WRITER_SELF, &own) &&
 	    layout_is_from_earlier_leader(task, &own))
 		layout_end(task, &own, END_REVOKED);
+}
+
+static pt_err ready_for_writing(struct request *request, struct inode *inode, uint64_t offset,
+				const struct address *writer, struct blob *blob)
+{
+	struct task *task = &request->task;
+	end_former_leaders_layout(task, inode->id);
 	TRY(freeze_admit(request, inode->id, INTENT_CHANGE));
 	if (file_has_upkeep(task, inode) || file_use_get(task, inode->id).recalled)
 		return wait_for_file(request, inode);
@@ -148,73 +151,60 @@ static pt_err take_for_writing(struct request *request, struct inode *inode, uin
 	if (segment_get(task, inode, offset, blob))
 		TRY(segment_unshare(task, inode, blob));
 	else
-		TRY(create_blob(request, inode, segment, writer, blob));
+		TRY(create_blob(request, inode, segment_around(inode, offset), writer, blob));
 	if ((blob->flags & ~BLOB_UNSETTLED) || blob_holds_writer(request->mds, blob->id))
 		return blob_wait(task, blob);
 	INVARIANT(blob->references == 1);
-	TRY(mirrors_ready_for_writing(request, blob, writer.address));
-	if (writer.one_mirror && blob_current_copies(blob) > 1) {
-		mirrors_keep_one(blob);
-		blob_put(task, blob);
-	}
-	mark_unsettled(task, blob, writer.id);
-	record_layout(task, inode->id, writer.id, segment, true, layout);
-	return PT_OK;
+	return mirrors_ready_for_writing(request, blob, writer);
 }
 
 pt_err blob_take_for_writing(struct request *request, struct inode *inode, uint64_t offset,
-			     uint64_t writer, struct blob *blob, struct state *layout)
+			     struct blob *blob)
 {
-	return take_for_writing(request, inode, offset, (struct writer){ .id = writer }, blob,
-				layout);
+	TRY(ready_for_writing(request, inode, offset, NULL, blob));
+	mark_unsettled(&request->task, blob, WRITER_SELF);
+	record_own_layout(&request->task, inode, offset);
+	return PT_OK;
 }
 
-/* See client_crosses_soundly. While a file has only its first segment, there is nothing to cross.
- */
-static bool needs_one_mirror(struct task *task, const struct client *client,
-			     const struct inode *inode, uint64_t offset)
+static bool owns_a_copy(const struct blob *blob, const struct rpc_cred *cred)
 {
-	struct blob later;
-	return !client_crosses_soundly(client->implementation) &&
-	       (offset >= inode->segment_bytes ||
-		segment_next(task, inode, inode->segment_bytes, &later));
+	for (size_t i = 0; i < blob_current_copies(blob); i++)
+		if (blob->copies[i].ids.uid == cred->uid && blob->copies[i].ids.gid == cred->gid)
+			return true;
+	return false;
 }
 
-static bool is_mirrored(struct task *task, const struct inode *inode, uint64_t offset,
-			struct blob *blob)
-{
-	return segment_get(task, inode, offset, blob) && blob_current_copies(blob) > 1;
-}
-
-/* Takes back the layouts that a grant of one mirror must not stand beside. Data that was there when
- * the client opened the file keeps all its copies, and so is written through us. */
-static pt_err prepare_one_mirror(struct request *request, uint64_t client,
-				 const struct inode *inode, uint64_t offset)
+/* It waits for nothing, since a recall may be waiting for this write. The bytes are the layout's
+ * holder's, so the blob gains no second writer. */
+pt_err blob_take_for_relay(struct request *request, const struct inode *inode, uint64_t offset,
+			   const struct relay_pass *pass, struct blob *blob)
 {
 	struct task *task = &request->task;
-	struct state held, open;
-	struct blob blob;
-	bool holds_mirrors = state_get_layout(task, inode->id, client, &held) &&
-			     range_contains(held.writable, 0) && is_mirrored(task, inode, 0, &blob);
-	if (!holds_mirrors) {
-		if (!is_mirrored(task, inode, offset, &blob))
-			return PT_OK;
-		if (!state_find_owned(task, inode->id, STATE_OPEN, client, NULL, &open) ||
-		    blob.origin < open.id)
-			return PT_ERR_UNSUPPORTED;
-	}
-	if (request->speculative)
-		return PT_ERR_UNSUPPORTED;
-	/* No write layout is good for a settled blob, though one's range may span it. */
-	struct range range = { blob.offset, blob.end };
-	if (holds_mirrors || (blob.flags & BLOB_UNSETTLED)
-		    ? !layouts_recall(task, inode->id, range, false)
-		    : !layouts_recall_readers(task, inode->id, range, false))
-		return PT_OK;
-	/* Each recall's end wakes us. The asker's own can end only once it has our answer. */
+	end_former_leaders_layout(task, inode->id);
 	task_keep(task);
-	bool own = state_get_layout(task, inode->id, client, &held) && held.recalled;
-	return own ? PT_ERR_CONFLICT : wait_for_file(request, inode);
+	if (!segment_get(task, inode, offset, blob) || blob->id != pass->blob ||
+	    blob->flags != BLOB_UNSETTLED || !owns_a_copy(blob, pass->cred) ||
+	    file_is_fencing(task, inode->id))
+		return PT_ERR_ACCESS;
+	record_own_layout(task, inode, offset);
+	return PT_OK;
+}
+
+static pt_err grant_for_writing(struct request *request, const struct client *client,
+				struct inode *inode, uint64_t offset, struct grant *grant)
+{
+	struct blob blob;
+	TRY(ready_for_writing(request, inode, offset, &client->address, &blob));
+	grant->mirror_count = blob_current_copies(&blob);
+	memcpy(grant->mirrors, blob.copies, sizeof(grant->mirrors));
+	TRY(crossing_shape_grant(request, client, &blob, offset, grant));
+	mark_unsettled(&request->task, &blob, client->id);
+	grant->no_reads = !client_crosses_soundly(client->implementation) &&
+			  blob_ok_copies(&blob) < blob_current_copies(&blob);
+	record_layout(&request->task, inode->id, client->id, segment_around(inode, offset),
+		      grant->mirror_count, &grant->layout);
+	return PT_OK;
 }
 
 static pt_err take_for_reading(struct request *request, struct inode *inode, uint64_t offset,
@@ -231,13 +221,13 @@ static pt_err take_for_reading(struct request *request, struct inode *inode, uin
 		if (inode->size || inode->segment_count || offset || request->speculative ||
 		    inode_is_read_only(inode))
 			return PT_ERR_NOT_FOUND;
-		TRY(create_blob(request, inode, segment, (struct writer){ .id = reader }, blob));
+		TRY(create_blob(request, inode, segment, NULL, blob));
 	}
 	if (blob->flags & (BLOB_FENCING | BLOB_RESIZING))
 		return blob_wait(task, blob);
 	TRY(mirrors_ready_for_reading(request, blob));
 	blob_note_use(task, inode, blob);
-	record_layout(task, inode->id, reader, segment, false, layout);
+	record_layout(task, inode->id, reader, segment, 0, layout);
 	return PT_OK;
 }
 
@@ -248,8 +238,10 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 		return PT_ERR_TOO_BIG;
 	struct range segment = segment_around(inode, offset);
 	struct blob blob;
-	grant->range = grantable_range(segment, client->flags & CLIENT_MERGES_SOUNDLY);
-	grant->mirror_count = 0;
+	*grant = (struct grant){ .range = grantable_range(segment,
+							  client->flags & CLIENT_MERGES_SOUNDLY) };
+	if (write)
+		TRY(crossing_check_direct_writes(request, client, inode->id, 1));
 	if (state_get_layout(&request->task, inode->id, client->id, &grant->layout) &&
 	    grant->layout.recalled)
 		return PT_ERR_CONFLICT;
@@ -258,20 +250,11 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 	if (!range_contains(grant->range, offset))
 		return write ? PT_ERR_UNSUPPORTED : PT_ERR_NOT_FOUND;
 	TRY(request_claim(request, inode->id, segment.start, segment.end, true));
-	if (!write) {
-		TRY(take_for_reading(request, inode, offset, client->id, &blob, &grant->layout));
-		grant->mirror_count =
-			mirrors_for_reading(request->mds->fleet, &blob, client, grant->mirrors);
-		return PT_OK;
-	}
-	bool one_mirror = needs_one_mirror(&request->task, client, inode, offset);
-	if (one_mirror)
-		TRY(prepare_one_mirror(request, client->id, inode, offset));
-	TRY(take_for_writing(request, inode, offset,
-			     (struct writer){ client->id, &client->address, one_mirror }, &blob,
-			     &grant->layout));
-	grant->mirror_count = blob_current_copies(&blob);
-	memcpy(grant->mirrors, blob.copies, sizeof(grant->mirrors));
+	if (write)
+		return grant_for_writing(request, client, inode, offset, grant);
+	TRY(take_for_reading(request, inode, offset, client->id, &blob, &grant->layout));
+	grant->mirror_count =
+		mirrors_for_reading(request->mds->fleet, &blob, client, grant->mirrors);
 	return PT_OK;
 }
 

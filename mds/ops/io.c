@@ -111,24 +111,37 @@ static pt_err write_copies(struct request *request, const struct blob *blob, uin
 	return outcome;
 }
 
-pt_err file_write(struct request *request, const struct rpc_cred *cred, struct inode *inode,
-		  uint64_t offset, struct slice data, size_t *written)
+/* Linux returns no layout while a write under it is out, so a relayed one must not queue behind
+ * whoever waits for a recall. */
+static pt_err claim_for_write(struct request *request, const struct inode *inode,
+			      struct range range, bool relayed)
+{
+	pt_err err = request_claim(request, inode->id, range.start, range.end, false);
+	return err == PT_WAIT && relayed && file_use_get(&request->task, inode->id).recalled
+		       ? PT_ERR_ACCESS
+		       : err;
+}
+
+/* It comes either from `cred`, or with `pass`. */
+static pt_err write_through(struct request *request, const struct rpc_cred *cred,
+			    const struct relay_pass *pass, struct inode *inode, uint64_t offset,
+			    struct slice data, size_t *written)
 {
 	struct task *task = &request->task;
 	struct blob blob;
-	struct state layout;
 	*written = 0;
 	if (offset > FILE_MAX_BYTES || data.len > FILE_MAX_BYTES - offset)
 		return PT_ERR_TOO_BIG;
 	if (data.len == 0)
 		return PT_OK;
 	data.len = within_segment(inode, offset, data.len);
-	TRY(request_claim(request, inode->id, offset, offset + data.len, false));
+	TRY(claim_for_write(request, inode, (struct range){ offset, offset + data.len }, pass));
 	if (!segment_get(task, inode, offset, &blob) ||
 	    !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_WRITE))) {
 		/* Either nothing was sent, or a fence has come between and it is sent again. */
 		request->writing = (struct file_id){ 0 };
-		TRY(blob_take_for_writing(request, inode, offset, WRITER_SELF, &blob, &layout));
+		TRY(pass ? blob_take_for_relay(request, inode, offset, pass, &blob)
+			 : blob_take_for_writing(request, inode, offset, &blob));
 	}
 	int64_t mtime_ns = 0;
 	pt_err err = write_copies(request, &blob, offset, data, &mtime_ns);
@@ -148,12 +161,26 @@ pt_err file_write(struct request *request, const struct rpc_cred *cred, struct i
 	blob.seen_mtime_ns = MAX(blob.seen_mtime_ns, mtime_ns);
 	blob_put(task, &blob);
 	inode->size = MAX(inode->size, offset + data.len);
-	inode->mode &= ~access_bits_cleared_by_write(cred, inode);
+	if (cred)
+		inode->mode &= ~access_bits_cleared_by_write(cred, inode);
 	inode_mark_modified(task, inode);
 	inode_put(task, inode);
 	request->mds->bytes_written += data.len;
+	request->mds->bytes_relayed += pass ? data.len : 0;
 	*written = data.len;
 	return PT_OK;
+}
+
+pt_err file_write(struct request *request, const struct rpc_cred *cred, struct inode *inode,
+		  uint64_t offset, struct slice data, size_t *written)
+{
+	return write_through(request, cred, NULL, inode, offset, data, written);
+}
+
+pt_err file_relay_write(struct request *request, const struct relay_pass *pass, struct inode *inode,
+			uint64_t offset, struct slice data, size_t *written)
+{
+	return write_through(request, NULL, pass, inode, offset, data, written);
 }
 
 void request_end_operation(struct request *request)

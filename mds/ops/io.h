@@ -4,7 +4,7 @@
 
 #include "mds/core/jobs.h"
 #include "mds/fs/access.h"
-#include "mds/ops/mds.h"
+#include "mds/ops/grant.h"
 
 #define IO_MAX_BYTES ENGINE_MAX_IO_BYTES
 
@@ -19,6 +19,10 @@ pt_err file_read(struct request *request, struct inode *inode, uint64_t offset, 
 		 struct read_result *result);
 pt_err file_write(struct request *request, const struct rpc_cred *cred, struct inode *inode,
 		  uint64_t offset, struct slice data, size_t *written);
+
+/* Likewise, for a client that has us as a mirror: see crossing.h. */
+pt_err file_relay_write(struct request *request, const struct relay_pass *pass, struct inode *inode,
+			uint64_t offset, struct slice data, size_t *written);
 
 /* Checks and applies the change, the size too, and stores `inode`. Whether the caller may write
  * the file is for the caller to check. */

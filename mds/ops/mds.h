@@ -25,6 +25,7 @@ struct mds {
 	struct map duplications; /* By holder. */
 	/* File data that has passed through this node. */
 	uint64_t bytes_read, bytes_written;
+	uint64_t bytes_relayed; /* Among those written. */
 };
 
 /* Registers every kind of job. */

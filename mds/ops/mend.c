@@ -39,8 +39,8 @@ static void assess(const struct mds *mds, struct task *task, const struct blob *
 		   uint64_t attempt, struct assessment *assessment)
 {
 	const struct objective *objective = &assessment->objective;
-	assessment->goal =
-		objective_goal(objective, objective->after_ms ? unused_ms(task, blob) : 0);
+	assessment->goal = objective_goal(objective, mds->fleet,
+					  objective->after_ms ? unused_ms(task, blob) : 0);
 	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);
 }
 

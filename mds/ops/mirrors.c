@@ -5,13 +5,6 @@
 
 #define AWAIT_COPY_MS 100
 
-void mirrors_keep_one(struct blob *blob)
-{
-	for (size_t i = 1; i < blob->copy_count; i++)
-		blob->copies[i].state = COPY_STALE;
-	blob->deferred |= blob->copy_count > 1;
-}
-
 /* The higher, the sooner a copy is left out of writes. */
 enum unfitness { FIT, UNFIT_ELSEWHERE, UNFIT_RESTING, UNFIT_FULL };
 

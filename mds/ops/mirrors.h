@@ -8,8 +8,6 @@
  * written are stale, which the last one never is. `writer` is NULL for ourselves. */
 pt_err mirrors_ready_for_writing(struct request *request, struct blob *blob,
 				 const struct address *writer);
-/* Leaves the first copy current, and defers the others. No layout may name them. */
-void mirrors_keep_one(struct blob *blob);
 /* Fills `mirrors` with the ok copies, best first and with ids that may only read. */
 size_t mirrors_for_reading(const struct fleet *fleet, const struct blob *blob,
 			   const struct client *client, struct copy *mirrors);

@@ -62,6 +62,24 @@ bool layout_return(struct task *task, struct state *layout, struct range range, 
 	return remains;
 }
 
+static void mark_recalled(struct task *task, struct state *layout)
+{
+	if (!layout->recalled)
+		state_advance(layout);
+	layout->recalled = true;
+	state_put(task, layout);
+	job_add(task, JOB_RECALL,
+		(struct job_subject){ layout->file.volume, layout->file.inode, layout->client }, 0);
+}
+
+void layout_recall(struct task *task, struct state *layout)
+{
+	if (layout->recalled)
+		return;
+	mark_recalled(task, layout);
+	core_notify(task->core, file_topic(layout->file));
+}
+
 static bool recall(struct task *task, struct file_id file, struct range read, struct range written,
 		   bool unfenceable)
 {
@@ -76,13 +94,8 @@ static bool recall(struct task *task, struct file_id file, struct range read, st
 		any = true;
 		if (layout.recalled && (layout.unfenceable || !unfenceable))
 			continue;
-		if (!layout.recalled)
-			state_advance(&layout);
-		layout.recalled = true;
 		layout.unfenceable = unfenceable;
-		state_put(task, &layout);
-		job_add(task, JOB_RECALL,
-			(struct job_subject){ file.volume, file.inode, layout.client }, 0);
+		mark_recalled(task, &layout);
 		sent++;
 	}
 	states_close(&cursor);

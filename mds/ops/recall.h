@@ -12,6 +12,8 @@ void layout_end(struct task *task, const struct state *layout, enum layout_end e
 bool layout_return(struct task *task, struct state *layout, struct range range, bool read,
 		   bool write, bool had_errors);
 
+/* Stores `layout`. */
+void layout_recall(struct task *task, struct state *layout);
 /* Recalls the clients' layouts that touch the range, up to a bound. Returns whether any is out.
  * With `unfenceable`, a client that does not return its layout is told at its next SEQUENCE. */
 bool layouts_recall(struct task *task, struct file_id file, struct range range, bool unfenceable);

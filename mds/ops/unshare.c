@@ -164,7 +164,7 @@ static pt_err make_target(struct copying *copying)
 		.wanted_copies = 1,
 	};
 	objective_of_blob(task, target, &objective);
-	struct placement_goal goal = objective_goal(&objective, 0);
+	struct placement_goal goal = objective_goal(&objective, copying->fleet, 0);
 	target->wanted_copies = goal.copies;
 	TRY(pool_place(copying->fleet, task, target, &goal, source));
 	blob_put(task, target);

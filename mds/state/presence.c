@@ -1,11 +1,18 @@
 #include "mds/state/presence.h"
 
+#define RELAY_PAUSE_MS 300000
+
+struct activity {
+	struct traffic traffic;
+	uint64_t no_relay_until_ms;
+};
+
 struct presence {
 	struct core *core;
 	uint64_t lease_ms;
 	uint64_t all_renewed_ms;
 	uint64_t last_connection_id;
-	struct map connections, sessions, renewals, traffic;
+	struct map connections, sessions, renewals, activities;
 };
 
 static uint64_t now_ms(const struct presence *presence)
@@ -32,7 +39,7 @@ void presence_reset(struct presence *presence)
 		presence_close_connection(connection);
 	for (void *entry; (entry = map_pop(&presence->sessions));)
 		free(entry);
-	for (void *entry; (entry = map_pop(&presence->traffic));)
+	for (void *entry; (entry = map_pop(&presence->activities));)
 		free(entry);
 	presence_renew_all(presence);
 }
@@ -123,27 +130,49 @@ uint64_t presence_silence_ms(const struct presence *presence, uint64_t client)
 void presence_forget_client(struct presence *presence, uint64_t client)
 {
 	free(map_remove(&presence->renewals, MAP_KEY(client)));
-	free(map_remove(&presence->traffic, MAP_KEY(client)));
+	free(map_remove(&presence->activities, MAP_KEY(client)));
+}
+
+/* NULL if the session has ended. */
+static struct activity *activity_of(struct presence *presence, struct session_id session)
+{
+	if (!presence_find_session(presence, session))
+		return NULL;
+	struct activity *activity = map_get(&presence->activities, MAP_KEY(session.client));
+	if (!activity) {
+		activity = mem_zalloc(sizeof(*activity));
+		map_put(&presence->activities, MAP_KEY(session.client), activity);
+	}
+	return activity;
 }
 
 void presence_count(struct presence *presence, struct session_id session, struct traffic more)
 {
-	if (!presence_find_session(presence, session))
+	struct activity *activity = activity_of(presence, session);
+	if (!activity)
 		return;
-	struct traffic *total = map_get(&presence->traffic, MAP_KEY(session.client));
-	if (!total) {
-		total = mem_zalloc(sizeof(*total));
-		map_put(&presence->traffic, MAP_KEY(session.client), total);
-	}
-	total->bytes_read += more.bytes_read;
-	total->bytes_written += more.bytes_written;
-	total->server_errors += more.server_errors;
+	activity->traffic.bytes_read += more.bytes_read;
+	activity->traffic.bytes_written += more.bytes_written;
+	activity->traffic.server_errors += more.server_errors;
 }
 
 struct traffic presence_traffic(const struct presence *presence, uint64_t client)
 {
-	const struct traffic *total = map_get(&presence->traffic, MAP_KEY(client));
-	return total ? *total : (struct traffic){ 0 };
+	const struct activity *activity = map_get(&presence->activities, MAP_KEY(client));
+	return activity ? activity->traffic : (struct traffic){ 0 };
+}
+
+void presence_note_relay_failure(struct presence *presence, struct session_id session)
+{
+	struct activity *activity = activity_of(presence, session);
+	if (activity)
+		activity->no_relay_until_ms = now_ms(presence) + RELAY_PAUSE_MS;
+}
+
+bool presence_relay_has_failed(const struct presence *presence, uint64_t client)
+{
+	const struct activity *activity = map_get(&presence->activities, MAP_KEY(client));
+	return activity && now_ms(presence) < activity->no_relay_until_ms;
 }
 
 struct core *presence_core(const struct presence *presence)

@@ -9,7 +9,7 @@ struct connection {
 	uint64_t id; /* Never reused, so it is what others keep. */
 	struct presence *presence;
 	struct rpc_conn *rpc;
-	struct address peer;
+	struct address local, peer;
 	size_t requests; /* Received and not answered. */
 	void *server;
 	LIST_HEAD(, back_call) back_calls;
@@ -71,6 +71,10 @@ struct traffic {
 /* Adds to the totals of the session's client, unless the session has ended. */
 void presence_count(struct presence *presence, struct session_id session, struct traffic more);
 struct traffic presence_traffic(const struct presence *presence, uint64_t client);
+
+/* The session's client could not connect to the relay. That is remembered for some minutes. */
+void presence_note_relay_failure(struct presence *presence, struct session_id session);
+bool presence_relay_has_failed(const struct presence *presence, uint64_t client);
 
 static inline struct topic slots_topic(struct session_id id)
 {

@@ -51,7 +51,7 @@ static void decode(struct task *task, struct slice key, struct slice value, stru
 	if (state->kind == STATE_OPEN) {
 		state->access = read_u8(&row);
 		state->deny = read_u8(&row);
-		state->bars_write_layouts = read_u8(&row);
+		state->writes_directly = read_u8(&row);
 		state->branch = read_varint(&row);
 	} else if (state->kind == STATE_LOCK) {
 		decode_locks(task, &row, state);
@@ -62,6 +62,8 @@ static void decode(struct task *task, struct slice key, struct slice value, stru
 		state->unfenceable = read_u8(&row);
 		state->term = read_varint(&row);
 	}
+	if (!reader_done(&row))
+		state->mirror_count = row_read_count(&row, BLOB_MAX_COPIES);
 	row_close(&row, "client state");
 }
 
@@ -74,7 +76,7 @@ static void store(struct task *task, const struct state *state)
 	if (state->kind == STATE_OPEN) {
 		buf_put_u8(row, state->access);
 		buf_put_u8(row, state->deny);
-		buf_put_u8(row, state->bars_write_layouts);
+		buf_put_u8(row, state->writes_directly);
 		buf_put_varint(row, state->branch);
 	} else if (state->kind == STATE_LOCK) {
 		INVARIANT(state->lock_count <= STATE_MAX_LOCKS);
@@ -91,6 +93,8 @@ static void store(struct task *task, const struct state *state)
 		buf_put_u8(row, state->unfenceable);
 		buf_put_varint(row, state->term);
 	}
+	if (state->mirror_count > 1)
+		buf_put_varint(row, state->mirror_count);
 	row_put(task, STATE_KEY(state));
 }
 

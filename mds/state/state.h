@@ -23,10 +23,12 @@ struct state {
 	uint64_t id;	 /* With the kind, the fixed part of its stateid. */
 	uint32_t sequence;
 	struct slice owner; /* Of an open or a lock. */
+	/* Of a layout or an open: in the write layouts granted under it. 1 is stored as 0. */
+	size_t mirror_count;
 
 	unsigned access, deny; /* Of an open. */
-	bool bars_write_layouts;
-	uint64_t branch; /* The volume's, when it gained the right to write. */
+	bool writes_directly;  /* With O_DIRECT. */
+	uint64_t branch;       /* The volume's, when it gained the right to write. */
 
 	uint64_t open_id; /* Of a lock: the open that it was made through. */
 	size_t lock_count;

@@ -1,15 +1,16 @@
 """Writes a file in each of several ways at once, in rounds that end with a sync.
 
-Usage: scribe.py CONTROL_DIRECTORY
+Usage: scribe.py CONTROL_DIRECTORY [SCALE]
 The files are in the current directory, and named after the ways. CONTROL_DIRECTORY/WAY is as long
-as the number of rounds synced. It stops when there is a CONTROL_DIRECTORY/stop.
+as the number of rounds synced. It stops when there is a CONTROL_DIRECTORY/stop. SCALE is the segment
+size, in MiB, that the files are made to cross.
 """
 
 import mmap
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 
 FILE_WAYS = ("buffered", "direct", "mapped", "appending")
@@ -22,25 +23,36 @@ def stamped(number: int, offset: int, length: int) -> tuple[int, bytes]:
     return offset, (b"%6d %9d\n" % (number, offset) * (length // 17 + 1))[:length]
 
 
-def writes(way: str, number: int) -> list[tuple[int, bytes]]:
+def writes(way: str, number: int, scale: int = 1) -> list[tuple[int, bytes]]:
     """The offsets and bytes of a round. Round 0 leaves no hole."""
     if way == "appending":
-        return [stamped(number, FIRST_APPEND + (number - 1) * APPEND, APPEND) if number
-                else stamped(0, 0, FIRST_APPEND)]
-    steps = range(number * BLOCKS_A_ROUND, (number + 1) * BLOCKS_A_ROUND)
-    blocks = [step * 7 % BLOCKS for step in steps] if number else range(BLOCKS)
-    return [stamped(number, block * BLOCK, BLOCK) for block in blocks]
+        pieces = [(FIRST_APPEND + (number - 1) * APPEND, APPEND) if number else (0, FIRST_APPEND)]
+    else:
+        steps = range(number * BLOCKS_A_ROUND, (number + 1) * BLOCKS_A_ROUND)
+        blocks = [step * 7 % BLOCKS for step in steps] if number else range(BLOCKS)
+        pieces = [(block * BLOCK, BLOCK) for block in blocks]
+    return [stamped(number, offset * scale, length * scale) for offset, length in pieces]
 
 
-def file_rounds(way: str) -> Iterator[None]:
+def states(way: str, first: int, last: int, scale: int = 1) -> Iterator[bytes]:
+    """The file after each number of rounds from `first` to `last`."""
+    content = bytearray()
+    for number in range(last):
+        for offset, data in writes(way, number, scale):
+            content[offset:offset + len(data)] = data
+        if number + 1 >= first:
+            yield bytes(content)
+
+
+def file_rounds(way: str, scale: int) -> Iterator[None]:
     flags = {"direct": os.O_DIRECT, "appending": os.O_APPEND}.get(way, 0)
     fd = os.open(way, os.O_RDWR | os.O_CREAT | os.O_EXCL | flags)
     reader = os.open(way, os.O_RDONLY | os.O_DIRECT)
     if way == "mapped":
-        os.ftruncate(fd, BLOCK * BLOCKS)
+        os.ftruncate(fd, BLOCK * BLOCKS * scale)
         view = mmap.mmap(fd, 0)
     for number in count():
-        for offset, data in writes(way, number):
+        for offset, data in writes(way, number, scale):
             if way == "mapped":
                 view[offset:offset + len(data)] = data
             elif os.pwrite(fd, data, offset) != len(data):
@@ -64,18 +76,19 @@ def database_rounds(way: str) -> Iterator[None]:
         yield
 
 
-def work(way: str, rounds: Callable[[str], Iterator[None]], control: str) -> None:
+def work(way: str, rounds: Iterator[None], control: str) -> None:
     with open(f"{control}/{way}", "ab", buffering=0) as tally:
-        for _ in rounds(way):
+        for _ in rounds:
             tally.write(b"+")
             if os.path.exists(f"{control}/stop"):
                 return
 
 
-def main(control: str) -> None:
+def main(control: str, scale: str = "1") -> None:
     for way in WAYS:
         if os.fork() == 0:
-            return work(way, file_rounds if way in FILE_WAYS else database_rounds, control)
+            rounds = file_rounds(way, int(scale)) if way in FILE_WAYS else database_rounds(way)
+            return work(way, rounds, control)
     failed = False
     for _ in WAYS:
         failed |= os.wait()[1] != 0
@@ -84,4 +97,4 @@ def main(control: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

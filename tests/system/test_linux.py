@@ -19,7 +19,7 @@ pytestmark = pytest.mark.guest
 MIB = 2**20
 CONTENT = random.Random(1).randbytes(5 * MIB + 12345)
 SOURCES = Path(__file__).resolve().parents[2]
-THROUGH_THE_SERVER = ("READ", "READ_PLUS", "WRITE", "COMMIT")
+THROUGH_THE_SERVER = ("READ", "READ_PLUS", "COMMIT")  # A WRITE may be for the relay.
 
 # Both run in the current directory, with the inputs in /tmp.
 UNPACK_AND_COMMIT = """
@@ -94,10 +94,15 @@ def linux(booted, request):
     return booted
 
 
+def served_outside_layouts(linux):
+    served = linux.served_bytes()
+    return served["bytes_read"], served["bytes_written"] - served["bytes_relayed"]
+
+
 @pytest.fixture
 def only_layouts(linux):
-    """Checks afterwards, by the counts of both sides, that no data passed through the server."""
-    before, served = linux.guest.calls(), linux.served_bytes()
+    """Checks afterwards, by the counts of both sides, that all data went where layouts said."""
+    before, served = linux.guest.calls(), served_outside_layouts(linux)
     linux.guest.trace("pnfs_mds_fallback_*")
     yield
     calls = linux.guest.calls() - before
@@ -105,10 +110,11 @@ def only_layouts(linux):
     assert [name for name in THROUGH_THE_SERVER if calls[name]] == []
     assert calls["LAYOUTGET"] and calls["GETDEVICEINFO"]
     assert "pnfs=LAYOUT_FLEX_FILES" in linux.run("cat /proc/self/mountstats")
-    assert linux.served_bytes() == served
+    assert served_outside_layouts(linux) == served
 
 
 def test_a_source_tree_is_unpacked_and_committed(linux, only_layouts):
+    linux.cluster.run("volume", "set", "data", "--segment-size", "4M")
     linux.run(UNPACK_AND_COMMIT + WRITE_LARGE_FILES)
     linux.remount()
     linux.run(CHECK_TREE + CHECK_LARGE_FILES + "tar -df /tmp/tree.tar")
@@ -208,7 +214,8 @@ def test_without_the_layout_driver_data_goes_through_the_server(linux, no_layout
     linux.run(WRITE_LARGE_FILES)
     linux.remount()
     linux.run(CHECK_LARGE_FILES)
-    assert all(linux.served_bytes()[way] >= served[way] + 2 * len(CONTENT) for way in served)
+    assert all(linux.served_bytes()[way] >= served[way] + 2 * len(CONTENT)
+               for way in ("bytes_read", "bytes_written"))
     check_resizing(linux)
     linux.cluster.check_copies(linux.path("descending"), CONTENT, copies=2)
 
@@ -481,6 +488,7 @@ def work_through(linux, disaster, moments):
 
 
 def test_the_leader_dies_again_and_again_and_no_application_notices(linux):
+    linux.cluster.run("volume", "set", "data", "--segment-size", "4M")
     calls = work_through(linux, linux.cluster.fail_over, (20, 60, 100, 150, 200))
     assert [name for name in THROUGH_THE_SERVER if calls[name]] == []
 

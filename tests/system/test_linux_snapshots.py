@@ -119,19 +119,9 @@ def linux(booted):
     return booted
 
 
-def states(way, first, last):
-    """A scribe's file after each number of rounds from `first` to `last`."""
-    content = bytearray()
-    for number in range(last):
-        for offset, data in scribe.writes(way, number):
-            content[offset:offset + len(data)] = data
-        if number + 1 >= first:
-            yield bytes(content)
-
-
 def check_between(way, content, synced, begun):
     """Writes that were not synced may be there in any part."""
-    allowed = list(states(way, synced, begun))
+    allowed = list(scribe.states(way, synced, begun))
     assert len(allowed[0]) <= len(content) <= len(allowed[-1]), way
     for start in range(0, len(content), 4096):
         page = content[start:start + 4096]
@@ -202,7 +192,7 @@ def share_while_writing(linux, copies, segment, snapshots):
     assert guest.traced()
 
     for way in scribe.FILE_WAYS:
-        cluster.check_copies(linux.path(way), *states(way, synced(way), synced(way)), copies)
+        cluster.check_copies(linux.path(way), *scribe.states(way, synced(way), synced(way)), copies)
     check_database({"database": linux.get("database")}, synced("database"), synced("database"),
                    control / "live")
     for name, content in frozen.items():

@@ -1,13 +1,16 @@
 """The grants that keep Linux from writing one segment's pages to the next one's mirrors."""
 
-import random
+from contextlib import closing
 
 import pytest
 
 import nfs4
+from cluster import wait_until
+from nfs3 import DataServers
 from nfs4 import Client
 
 MIB = 2**20
+RELAY = bytes([0xff] * 8)
 LINUX = "Linux 6.12.122 #1"
 
 
@@ -24,33 +27,88 @@ def test_our_own_client_gets_every_mirror_of_every_segment(mirrored):
             for offset in (0, MIB)] == [2, 2]
 
 
-def test_linux_never_holds_a_mirrored_write_layout_beside_another(mirrored):
+def relay(client, layout, offset, data):
+    mirror = layout.others[0]
+    return client.attempt(nfs4.putfh(mirror.handle), nfs4.write(offset, data),
+                          uid=mirror.uid, gid=mirror.gid)
+
+
+def test_linux_gets_the_tail_of_a_segment_with_the_relay_as_second_mirror(mirrored):
+    mirrored.run("volume", "set", "data", "--segment-size", "8M")
     client = Client(mirrored.port, implementation=LINUX)
-    file, opened = client.open("/data/new", create=0o644)
-    first = client.run(file, nfs4.layoutget(opened, 0))[-1]
-    assert first.mirrors == 2
-    assert client.attempt(file, nfs4.layoutget(first.stateid, MIB)) == "RECALLCONFLICT"
-    client.run(file, nfs4.layoutreturn(first.stateid))
-    assert [client.run(file, nfs4.layoutget(opened, offset))[-1].mirrors
-            for offset in (MIB, 0)] == [1, 1]
-    assert mirrored.status()["health"] == "degraded"
+    file, opened = client.open("/data/tail", create=0o600)
+    body, tail, after = (client.run(file, nfs4.layoutget(opened, at * MIB))[-1] for at in (0, 7, 8))
+    assert [each.span for each in (body, tail, after)] == [
+        range(0, 6 * MIB), range(6 * MIB, 8 * MIB), range(8 * MIB, 14 * MIB)]
+    assert tail.handle == body.handle and tail.others[0].device[8:] == RELAY
+    _, address, notices = client.run(nfs4.getdeviceinfo(tail.others[0].device, 6))[0]
+    assert (address, notices) == (b"127.0.0.1.%d.%d" % divmod(mirrored.port, 256), 0)
+
+    assert relay(client, tail, 7 * MIB, b"both") == "OK"
+    copies = mirrored.json("explain", "/data/tail")["segments"][0]["copies"]
+    assert [(copy["state"], mirrored.copy_path(copy).read_bytes()[7 * MIB:][:4])
+            for copy in copies] == [("ok", b"both")] * 2
+    with closing(DataServers(client)) as servers:
+        assert servers.write(body.others[0], 0, b"second") == ["OK"]
+    assert mirrored.copy_path(copies[0]).read_bytes()[:6] == b"second"
+
+
+def test_the_relay_takes_only_the_ids_of_a_layout_that_stands(mirrored):
+    client = Client(mirrored.port, implementation=LINUX)
+    file, opened = client.open("/data/fenced", create=0o666)
+    old, neighbour = (client.run(file, nfs4.layoutget(opened, at))[-1] for at in (0, MIB))
+    assert relay(client, old, 0, b"in time") == "OK"
+    assert relay(client, old, MIB, b"astray") == "ACCESS"
+    assert client.attempt(nfs4.putfh(old.others[0].handle), nfs4.write(0, b"root")) == "ACCESS"
+    client.run(file, nfs4.layoutreturn(neighbour.stateid))
+    mirrored.settled_segments("/data/fenced")
+    assert relay(client, old, 0, b"late") == "ACCESS"
+    new = client.run(file, nfs4.layoutget(opened))[-1]
+    assert [relay(client, each, 0, b"IN") for each in (old, new)] == ["ACCESS", "OK"]
+    assert client.get("/data/fenced")[:7] == b"IN time"
+
+
+def test_a_files_layouts_all_have_as_many_mirrors(mirrored):
+    client = Client(mirrored.port, implementation=LINUX)
+    mirrored.run("fs", "put", "-", "/data/mixed", stdin=bytes(MIB))
+    file, opened = client.open("/data/mixed")
+    assert client.run(file, nfs4.layoutget(opened))[-1].mirrors == 2
+    mirrored.run("volume", "set", "data", "--copies", 1)
+    padded = client.run(file, nfs4.layoutget(opened, MIB))[-1]
+    assert [each.handle for each in padded.others] == [padded.handle]
+
+    mirrored.run("volume", "set", "data", "--copies", 3)
+    assert client.attempt(file, nfs4.layoutget(opened, 2 * MIB)) == "RECALLCONFLICT"
+    client.run(file, nfs4.layoutreturn(padded.stateid))
+    assert [client.run(file, nfs4.layoutget(opened, at * MIB))[-1].mirrors
+            for at in (1, 2)] == [3, 3]
     client.run(file, nfs4.close(opened))
-    mirrored.wait_for_health("ok")
 
 
-def test_data_from_before_the_open_keeps_both_copies(mirrored):
-    content = random.Random(1).randbytes(2 * MIB)
-    mirrored.run("fs", "put", "-", "/data/old", stdin=content)
+def test_a_client_that_cannot_reach_the_relay_is_refused_the_tail(mirrored):
     client = Client(mirrored.port, implementation=LINUX)
-    file, opened = client.open("/data/old")
-    for offset in (0, MIB):
-        assert client.attempt(file, nfs4.layoutget(opened, offset)) == "LAYOUTUNAVAILABLE"
-        assert client.run(file, nfs4.layoutget(opened, offset, nfs4.READ))[-1].mirrors == 2
-    client.run(file, nfs4.write(0, b"new", opened), nfs4.close(opened))
-    mirrored.check_copies("/data/old", b"new" + content[3:], copies=2)
+    file, opened = client.open("/data/unreachable", create=0o644)
+    tail = client.run(file, nfs4.layoutget(opened))[-1]
+    nxio, illegal = 6, 10044
+    report = nfs4.op(64, nfs4.pack("QQxIxII", 0, 4096, tail.stateid, 1, tail.others[0].device,
+                                   nxio, illegal))
+    client.exchange(client.prepare(file, report, minor=2)).checked()
+    assert client.attempt(file, nfs4.layoutget(opened)) == "LAYOUTUNAVAILABLE"
 
 
-@pytest.mark.parametrize("release, answer", [("6.1.195", "LAYOUTUNAVAILABLE"), ("6.12.48", "OK")])
+def test_the_default_is_two_copies_once_there_are_two_hosts(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=2)
+    cluster.run("ds", "set", "ds2", "--label", "host=ds1")
+    Client(cluster.port).put("/data/file", b"content")
+    cluster.check_copies("/data/file", b"content", copies=1)
+    assert cluster.status()["health"] == "ok"
+    cluster.run("ds", "set", "ds2", "--label", "host=ds2")
+    wait_until(lambda: len(cluster.used_data_files()) == 2, "a second copy")
+    cluster.check_copies("/data/file", b"content", copies=2)
+
+
+@pytest.mark.parametrize("release, answer", [
+    ("6.1.195", "LAYOUTUNAVAILABLE"), ("6.8.0", "LAYOUTUNAVAILABLE"), ("6.12.48", "OK")])
 def test_old_kernels_get_no_write_layout_while_open_for_direct_writes(mirrored, release, answer):
     client = Client(mirrored.port, implementation=f"Linux {release}")
     file, opened = client.open(f"/data/{release}", create=0o644)
