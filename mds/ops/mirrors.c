@@ -100,13 +100,15 @@ static enum rank rank_of(const struct fleet *fleet, const struct copy *copy,
 	return copy->purpose == COPY_CACHED ? RANK_CACHED : RANK_SHARED;
 }
 
-/* Linux reads from the first mirror alone, so clients start at different ones. */
+/* Linux reads from the first mirror alone, so clients start at different ones. But it sends a read
+ * that a recall has stopped to the next mirror of the new layout, and would wait there for ever. So
+ * a server that is away is named only for want of another. */
 size_t mirrors_for_reading(const struct fleet *fleet, const struct blob *blob,
 			   const struct client *client, struct copy *mirrors)
 {
 	size_t count = blob_ok_copies(blob), listed = 0;
 	uint64_t first = (client->id * 0x9e3779b97f4a7c15) >> 40;
-	for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+	for (enum rank rank = 0; rank < (listed ? RANK_AWAY : RANK_COUNT); rank++)
 		for (size_t i = 0; i < count; i++) {
 			const struct copy *copy = &blob->copies[(first + i) % count];
 			if (rank_of(fleet, copy, client) != rank)

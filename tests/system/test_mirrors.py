@@ -107,6 +107,19 @@ def test_the_default_is_two_copies_once_there_are_two_hosts(make_cluster):
     cluster.check_copies("/data/file", b"content", copies=2)
 
 
+def test_a_read_layout_leaves_out_a_server_that_is_away(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=2)
+    client = Client(cluster.port)
+    client.put("/data/file", b"content")
+    cluster.check_copies("/data/file", b"content", copies=2)
+    file, opened = client.open("/data/file")
+    for name in cluster.data_servers:
+        cluster.kill(name)
+        wait_until(lambda: cluster.json("ds", "show", name)["state"] == "down", "the probe")
+        layout = client.run(file, nfs4.layoutget(opened, 0, nfs4.READ))[-1]
+        assert layout.mirrors == (1 if name == "ds1" else 2)
+
+
 @pytest.mark.parametrize("release, answer", [
     ("6.1.195", "LAYOUTUNAVAILABLE"), ("6.8.0", "LAYOUTUNAVAILABLE"), ("6.12.48", "OK")])
 def test_old_kernels_get_no_write_layout_while_open_for_direct_writes(mirrored, release, answer):
