@@ -106,7 +106,7 @@ class Work:
         goals = {way: self.rounds(way) + rounds for way in self.ways}
         wait_until(lambda: self.guest.has_finished()
                    or all(self.rounds(way) >= goal for way, goal in goals.items()),
-                   "the work to advance", timeout=240)
+                   "the work to advance", timeout=120)
         assert not self.guest.has_finished()
 
     def await_two_copies(self):
@@ -116,7 +116,7 @@ class Work:
             return (all(server["state"] == "up" for server in status["data_servers"])
                     and not status["data"]["missing_copies"]
                     and not status["data"]["stale_copies"])
-        wait_until(repaired, "repair under the writers", timeout=240)
+        wait_until(repaired, "repair under the writers", timeout=120)
 
     def close(self):
         (self.control / "stop").touch()
