@@ -1153,6 +1153,7 @@ static void a_prefetch_goes_on_under_each_new_leader(void)
 		sleep_ms(500);
 		assert_int_not_equal(tally("left", PREFETCH), 0);
 	}
+	configure("move_bandwidth", "0");
 	AWAIT(tally("done", PREFETCH) == 48);
 	assert_int_equal(usage_of(LOCAL).cached_copies, 48);
 }
