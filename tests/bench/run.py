@@ -27,7 +27,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "soak": load.soak,
     "snapshots": snapshots.snapshots,
 }
-ONLY_BY_NAME = {"takeover", "soak", "snapshots"}  # These take minutes.
+ONLY_BY_NAME = {"data", "takeover", "soak", "snapshots"}  # These take minutes.
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
             ("streams", 4, "data: files that are moved side by side"),
             ("size", 256, "data: MiB in each file"),
             ("turns", 7, "data: runs of each contender"),
-            ("cap", 10, "data: MiB/s of each data server, for scaling"),
+            ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover: clients"),
             ("opens", 100, "takeover: files that each client opens and locks"),
             ("minutes", 10, "soak: its length"),
