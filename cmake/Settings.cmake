@@ -1,5 +1,6 @@
 option(PONTOON_TESTS "Build the unit tests and the simulator" OFF)
 option(PONTOON_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PONTOON_FUZZ "Let coverage guide the fuzzers; needs clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
@@ -19,6 +20,10 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 if(PONTOON_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(PONTOON_FUZZ)
+  # Unlike gcc, clang warns of fields that an inner initializer leaves zero.
+  add_compile_options(-fsanitize=fuzzer-no-link -Wno-missing-field-initializers)
 endif()
 
 include(GNUInstallDirs)

@@ -1,4 +1,4 @@
-file(GLOB lists CONFIGURE_DEPENDS sim/*/CMakeLists.txt unit/*/CMakeLists.txt)
+file(GLOB lists CONFIGURE_DEPENDS sim/*/CMakeLists.txt unit/*/CMakeLists.txt fuzz/CMakeLists.txt)
 foreach(list ${lists})
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
