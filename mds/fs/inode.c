@@ -5,6 +5,7 @@
 void inode_decode(struct reader *row, struct inode *inode)
 {
 	inode->type = row_read_count(row, INODE_FIFO);
+	row->failed |= inode->type < INODE_FILE;
 	inode->role = row_read_count(row, ROLE_HOLDER);
 	inode->kept_serial = inode->role == ROLE_KEPT ? read_varint(row) : 0;
 	inode->has_objective = read_u8(row);
@@ -23,7 +24,8 @@ void inode_decode(struct reader *row, struct inode *inode)
 	inode->name = read_sized(row, NAME_MAX_BYTES);
 	inode->size = read_varint(row);
 	if (inode->type == INODE_FILE) {
-		inode->segment_bytes = read_varint(row) * MIB;
+		inode->segment_bytes = row_read_count(row, SEGMENT_MAX_BYTES / MIB) * MIB;
+		row->failed |= inode->segment_bytes == 0;
 		inode->segment_count = read_varint(row);
 		inode->revision = read_varint(row);
 		inode->version_kept = read_varint(row) == inode->view.branch;

@@ -15,6 +15,7 @@ bool schedule_next(struct task *task, uint64_t volume, uint64_t after, struct sc
 	schedule->id = key_part(key, 1);
 	read_text(&row, schedule->name, sizeof(schedule->name));
 	schedule->every_ms = read_varint(&row);
+	row.failed |= schedule->every_ms == 0;
 	schedule->keep = read_varint(&row);
 	schedule->made_ms = read_varint(&row);
 	schedule->failed_ms = read_varint(&row);

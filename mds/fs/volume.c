@@ -12,7 +12,8 @@ static void decode(uint64_t id, struct reader *row, struct volume *volume)
 	volume->branch = read_varint(row);
 	volume->root = read_varint(row);
 	volume->created_ns = (int64_t)read_u64(row);
-	volume->segment_bytes = read_varint(row);
+	volume->segment_bytes = row_read_count(row, SEGMENT_MAX_BYTES);
+	row->failed |= volume->segment_bytes < SEGMENT_MIN_BYTES;
 	uint64_t copies = read_varint(row);
 	volume->copies = copies == STORED_DEFAULT_COPIES ? 0 : MAX(copies, 1);
 	volume->has_objectives = read_u8(row);

@@ -115,7 +115,12 @@ static void client_answered(void *arg UNUSED, const struct client_result *result
 	answered = true;
 }
 
-/* Damage may be reason enough never to answer. */
+static void fsck_ended(void *arg UNUSED)
+{
+	answered = true;
+}
+
+/* A changed number may stand for any amount of work. */
 static void await_answer(void)
 {
 	sim_world_run_until(cluster.world, is_set, &answered, STEP_MS);
@@ -143,7 +148,8 @@ static void read_everything(void)
 		"/v1/jobs",
 		"/v1/events",
 	};
-	fsck_free(audit_run_fsck(1000));
+	fsck_start(node_mds(cluster.nodes[0].node), &(struct fsck_options){ .ended = fsck_ended });
+	await_answer();
 	for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
 		control_handle(
 			&cluster.nodes[0].control,
