@@ -228,7 +228,7 @@ class Cluster:
         self.wait_for_health("ok")
 
     def kill_all(self) -> None:
-        self.kill(*self.nodes, *self.data_servers)
+        self.kill(*(name for name, pid in self.pids().items() if is_running(pid)))
 
     def restart_all(self) -> None:
         self.kill_all()

@@ -19,6 +19,7 @@ MIB = 2**20
 
 def test_bench_meta_reports_rates_and_costs_and_cleans_up(make_cluster):
     cluster = make_cluster(nodes=1, data_servers=1)
+    wait_until(lambda: not cluster.json("job", "list"), "the pool, which an OPEN does not wait for")
     rows = {row["name"]: row for row in cluster.json("bench", "meta", "--files", 40)["results"]}
     for name in ("create", "rename", "remove", "create_layout"):
         assert rows[name]["operations"] == 40 and rows[name]["per_second"] > 0

@@ -117,6 +117,7 @@ def test_a_read_layout_leaves_out_a_server_that_is_away(make_cluster):
         cluster.kill(name)
         wait_until(lambda: cluster.json("ds", "show", name)["state"] == "down", "the probe")
         layout = client.run(file, nfs4.layoutget(opened, 0, nfs4.READ))[-1]
+        client.run(file, nfs4.layoutreturn(layout.stateid))
         assert layout.mirrors == (1 if name == "ds1" else 2)
 
 

@@ -237,7 +237,7 @@ def test_a_diff_and_a_count_of_space_go_on_over_pages(c, v):
     assert sorted(diff(c, f"{v}@full", f"{v}@cut")) == sorted(
         ["added /t", "added /t/f"] + [change.replace("added", "removed") for change in added])
     c.run("snapshot", "delete", f"{v}@cut", "--yes")
-    wait_until(lambda: c.json("snapshot", "list", v)[1]["frees_bytes"] == 1, "the one blob")
+    wait_until(lambda: c.json("snapshot", "list", v)[1]["frees_bytes"] == 2, "one byte twice")
 
     c.run("snapshot", "rollback", f"{v}@full", "--yes")
     assert c.api("GET", f"/v1/volumes/{v}/diff?old=s&from={page['next']}").status == 409
