@@ -12,6 +12,11 @@ bool placement_is_full(uint64_t free_bytes)
 	return free_bytes < RESERVE_BYTES;
 }
 
+uint64_t placement_usable_bytes(uint64_t free_bytes)
+{
+	return free_bytes - MIN(free_bytes, RESERVE_BYTES);
+}
+
 bool placement_has_room(const struct placement_server *server, uint64_t bytes)
 {
 	return !server->total_bytes ||

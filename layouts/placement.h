@@ -28,6 +28,8 @@ struct placement_server {
 };
 
 bool placement_is_full(uint64_t free_bytes);
+/* What files may take of it before the server counts as full. */
+uint64_t placement_usable_bytes(uint64_t free_bytes);
 bool placement_has_room(const struct placement_server *server, uint64_t bytes);
 bool placement_is_local(const struct placement_server *server, const struct address *client);
 bool placement_has_label(const struct placement_server *server, struct placement_label label);

@@ -546,7 +546,8 @@ struct engine_space fleet_space(const struct fleet *fleet)
 		if (member->local_count || member->lost)
 			continue;
 		sum.total_bytes += member->total_bytes;
-		sum.free_bytes += member->up && !member->draining ? member->free_bytes : 0;
+		if (member->up && !member->draining)
+			sum.free_bytes += placement_usable_bytes(member->free_bytes);
 	}
 	return sum;
 }
