@@ -463,7 +463,7 @@ paths:
       summary: Count the segments that could not be read without a data server
       parameters:
         - {name: with, in: query, schema: {type: string}, description: "Others that stop too, parted by commas"}
-        - {name: lost, in: query, schema: {type: boolean}, description: "Those with no other copy at all, and their paths as items"}
+        - {name: lost, in: query, schema: {type: boolean}, description: "Those with no other current copy on a server that is up, and their paths as items"}
         - {$ref: "#/components/parameters/From"}
       responses:
         "200":

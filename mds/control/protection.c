@@ -6,6 +6,7 @@
 #include "mds/ops/enrol.h"
 
 #define MAX_STOPPED_SERVERS 64
+#define AWAITS_SERVER "it waits for a data server"
 
 /* Counts the blob, and makes the first its tally's example. */
 static void tally_example(struct control_call *call, const char *name, struct file_id file,
@@ -28,10 +29,11 @@ static void judge_blob(void *arg, struct file_id file, struct blob *blob)
 	enum protection protection = blob_protection(mds, &call->request.task, blob, &assessment);
 	if (protection == PROTECTION_MET) {
 		tally_add(call, "done", blob);
+	} else if (protection == PROTECTION_AWAY) {
+		tally_example(call, "left", file, blob, AWAITS_SERVER);
 	} else if (protection == PROTECTION_COMING) {
 		tally_example(call, "left", file, blob,
-			      assessment.plan.action == PLAN_WAIT ? "it waits for a data server"
-								  : NULL);
+			      assessment.plan.action == PLAN_WAIT ? AWAITS_SERVER : NULL);
 		if (call->body && plan_acts(&assessment.plan))
 			blob_insist(&call->request.task, blob, &assessment);
 	} else if (protection == PROTECTION_UNMET) {
@@ -63,6 +65,7 @@ pt_err check_protection(struct control_call *call, struct error *error)
 		TRY(admin_server_find(&call->request.task, name, &server, error));
 		walk.server = server.id;
 	}
+	TRY(fleet_await_probes(call->request.mds->fleet, &call->request.task));
 	return tally_page(call, &walk, (const char *[]){ "done", "left", "failed", NULL }, error);
 }
 

@@ -7,21 +7,25 @@ enum protection blob_protection(const struct mds *mds, struct task *task, const 
 				struct assessment *assessment)
 {
 	struct blob seen = *blob;
-	bool has_shared = false;
+	bool has_shared = false, has_shared_up = false;
 	for (size_t i = 0; i < blob_current_copies(blob); i++) {
 		const struct placement_server *server =
 			fleet_member(mds->fleet, blob->copies[i].server);
 		/* They differ at most in writes that nobody has been told are safe. */
 		if (blob->flags & BLOB_UNSETTLED)
 			seen.copies[i].state = COPY_OK;
-		has_shared |=
+		bool shared =
 			seen.copies[i].state == COPY_OK && !server->local_count && !server->lost;
+		has_shared |= shared;
+		has_shared_up |= shared && server->up;
 	}
 	blob_assess(mds, task, &seen, assessment);
 	if (blob->flags & BLOB_FAILING)
 		return PROTECTION_LOST;
+	if (assessment->plan.counts_enough && has_shared_up)
+		return PROTECTION_MET;
 	if (assessment->plan.counts_enough)
-		return has_shared ? PROTECTION_MET : PROTECTION_ONLY_LOCAL;
+		return has_shared ? PROTECTION_AWAY : PROTECTION_ONLY_LOCAL;
 	return assessment->plan.action == PLAN_UNMET ? PROTECTION_UNMET : PROTECTION_COMING;
 }
 
@@ -54,7 +58,7 @@ bool blob_is_only_on(const struct fleet *fleet, const struct blob *blob, uint64_
 		uint64_t holder = blob->copies[i].server;
 		if (holder == server)
 			has_it = true;
-		else if (!fleet_health(fleet, holder).empty)
+		else if (fleet_health(fleet, holder).up)
 			return false;
 	}
 	return has_it;

@@ -6,6 +6,7 @@
 enum protection {
 	PROTECTION_MET, /* Its objective's copies are ok, or all get its writes; one is shared. */
 	PROTECTION_COMING,
+	PROTECTION_AWAY, /* It would be met, but no shared copy is on a server that is up. */
 	PROTECTION_UNMET,
 	PROTECTION_ONLY_LOCAL, /* Its objective keeps it on Tier 0. */
 	PROTECTION_LOST,
@@ -18,7 +19,7 @@ enum protection blob_protection(const struct mds *mds, struct task *task, const 
  * servers as `asker`, so that going through each one's blobs counts none twice. */
 bool blob_needs_servers(const struct fleet *fleet, const struct blob *blob, uint64_t asker,
 			const uint64_t *servers, size_t count);
-/* Whether no other server, up or down, has a current copy. */
+/* Whether no other server that is up has a current copy. */
 bool blob_is_only_on(const struct fleet *fleet, const struct blob *blob, uint64_t server);
 
 enum prefetch { PREFETCH_THERE, PREFETCH_COMING, PREFETCH_BUSY, PREFETCH_NO_ROOM };

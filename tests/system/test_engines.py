@@ -1,14 +1,18 @@
-"""The example plug-in, built as its users would: outside the tree, from the installed header."""
+"""Plug-ins, built as their users would: outside the tree, from the installed header."""
 
+import random
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from cluster import with_settings
+import nfs4
+from cluster import wait_until, with_settings
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "dir-engine" / "dir_engine.c"
+RELAY = Path(__file__).with_name("relay_engine.c")
+CONTENT = random.Random(7).randbytes(2 * 2**20 + 100)
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +21,12 @@ def build(sanitized_programs, tmp_path_factory):
     subprocess.run(["cmake", "--install", sanitized_programs.parent, "--prefix", home,
                     "--component", "header"], check=True)
 
-    def compile_(name, old="", new=""):
-        assert old in EXAMPLE.read_text()
-        (home / f"{name}.c").write_text(EXAMPLE.read_text().replace(old, new))
+    def compile_(name, old="", new="", source=EXAMPLE, flags=()):
+        assert old in source.read_text()
+        (home / f"{name}.c").write_text(source.read_text().replace(old, new))
         subprocess.run(["cc", "-shared", "-fPIC", "-std=c99", "-Wall", "-Wextra", "-Wpedantic",
                         "-Werror", "-fvisibility=hidden", "-Wl,--no-undefined", "-Iinclude",
-                        "-o", f"{name}.so", f"{name}.c"], cwd=home, check=True)
+                        "-o", f"{name}.so", f"{name}.c", *flags], cwd=home, check=True)
         return home / f"{name}.so"
     return compile_
 
@@ -35,8 +39,8 @@ def example(build):
 @pytest.fixture
 def conform(sanitized_programs, tmp_path):
     suite = sanitized_programs.parent / "test-bin" / "engine-conformance"
-    return lambda plugin: subprocess.run([suite, plugin, f"dir://{tmp_path}"], text=True,
-                                         stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return lambda plugin, url=f"dir://{tmp_path}": subprocess.run(
+        [suite, plugin, url], text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
 def test_the_example_conforms(example, conform):
@@ -83,3 +87,67 @@ def test_a_plugin_that_does_not_fit_is_refused_by_name(build, example, sanitized
     ]:
         done = check(example, plugin)
         assert done.returncode == 1 and cause in done.stderr and str(plugin) in done.stderr
+
+
+@pytest.fixture(scope="module")
+def relay(build):
+    return build("relay", source=RELAY, flags=["-lnfs"])
+
+
+def test_a_plugin_with_addresses_conforms(relay, conform, make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=1)
+    cluster.run("ds", "remove", "ds1")
+    done = conform(relay, f"relay://127.0.0.1:{cluster.data_port('ds1')}")
+    assert done.returncode == 0 and "PASSED" in done.stdout, done.stdout
+
+
+def test_a_plugin_serves_clients_through_failures_and_a_drain(relay, make_cluster):
+    cluster = with_settings(make_cluster(), engine=relay)
+    cluster.run("volume", "set", "data", "--segment-size", "1M", "--copies", 2)
+    for name in cluster.data_servers:
+        cluster.run("ds", "remove", name)
+    for name in ("ds1", "ds2"):
+        cluster.run("ds", "add", name, f"relay://127.0.0.1:{cluster.data_port(name)}")
+
+    cluster.run("fs", "put", "-", "/data/f", stdin=CONTENT)
+    assert cluster.run_bytes("fs", "get", "/data/f", "-").stdout == CONTENT
+    assert cluster.status()["nfs"] == {"bytes_read": 0, "bytes_written": 0}
+    cluster.check_copies("/data/f", CONTENT, copies=2)
+
+    cluster.run("snapshot", "create", "data@s")
+    cluster.fail_over()
+    cluster.kill("ds1")
+    client = nfs4.Client(cluster.port)
+    file, opened = client.open("/data/f")
+    client.run(file, nfs4.write(0, b"new", opened))
+    cluster.restart("ds1")
+    cluster.run("wait", "--protected")
+    cluster.check_copies("/data/f", b"new" + CONTENT[3:], copies=2)
+
+    cluster.run("ds", "add", "ds3", f"pontoon://127.0.0.1:{cluster.data_port('ds3')}")
+    cluster.run("ds", "drain", "ds2")
+    wait_until(lambda: cluster.json("ds", "show", "ds2")["copies"] == 0, "ds2 to be empty")
+    cluster.run("ds", "remove", "ds2")
+    cluster.check_copies("/data/f", b"new" + CONTENT[3:], copies=2)
+    cluster.check_copies("/data/.snapshot/s/f", CONTENT, copies=2)
+    cluster.run("fsck")
+
+
+def test_a_leader_that_lacks_a_plugin_counts_its_servers_as_down_and_harms_nothing(relay,
+                                                                                   make_cluster):
+    cluster = with_settings(make_cluster(nodes=1, data_servers=1), engine=relay)
+    cluster.run("volume", "set", "data", "--copies", 1)
+    cluster.run("ds", "remove", "ds1")
+    cluster.run("ds", "add", "ds1", f"relay://127.0.0.1:{cluster.data_port('ds1')}")
+    cluster.run("fs", "put", "-", "/data/f", stdin=CONTENT)
+    config = cluster.dir / "mds1" / "config"
+    whole = config.read_text()
+    cluster.kill("mds1")
+    config.write_text(whole.replace(f"engine = {relay}\n", ""))
+    cluster.restart("mds1")
+    assert "no engine serves" in cluster.json("ds", "show", "ds1")["problem"]
+    assert "/data/f" in cluster.fails("wait", "--protected", "--timeout", "1s")
+    cluster.kill("mds1")
+    config.write_text(whole)
+    cluster.restart("mds1")
+    assert cluster.run_bytes("fs", "get", "/data/f", "-").stdout == CONTENT
