@@ -1,14 +1,13 @@
 /* ds.c: `pontoon ds`, and `pontoon explain`, which says what lies on which data server. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/duty.h"
 #include "cli/names.h"
 #include "cli/objective.h"
+#include "cli/words.h"
 #include "common/config.h"
-
-#define SPACES " \t\r\n"
 
 static void put_text(struct buf *out, const char *text)
 {
@@ -103,62 +102,134 @@ static pt_err list_server(struct cli *cli, const char *name, const char *url, js
 	return add_settings(cli, body, error);
 }
 
-/* A line is what would follow `ds add`. */
-static pt_err list_line(struct cli *cli, char *line, json_t *bodies, struct error *error)
+static const char *word_at(const json_t *words, size_t index)
 {
-	char *rest;
-	const char *name = strtok_r(line, SPACES, &rest);
-	if (!name || name[0] == '#')
-		return PT_OK;
-	const char *url = strtok_r(NULL, SPACES, &rest);
-	if (!url)
-		return cli_misuse(cli, error, "a URL must follow the name");
-	TRY(list_server(cli, name, url, bodies, error));
+	return json_string_value(json_array_get(words, index));
+}
+
+/* Takes "--NAME VALUE" or "--NAME=VALUE", and moves `index` to its last word. */
+static const char *value_of(const json_t *words, size_t *index, const char *flag)
+{
+	const char *word = word_at(words, *index);
+	size_t len = strlen(flag);
+	if (strncmp(word, flag, len) != 0)
+		return NULL;
+	if (word[len] == '=')
+		return word + len + 1;
+	return word[len] || !word_at(words, *index + 1) ? NULL : word_at(words, ++*index);
+}
+
+/* A line is what would follow `ds add`. */
+static pt_err list_line(struct cli *cli, const json_t *words, json_t *bodies, struct error *error)
+{
+	if (!word_at(words, 1))
+		return cli_misuse(cli, error, "write NAME URL, with a space between them");
+	TRY(list_server(cli, word_at(words, 0), word_at(words, 1), bodies, error));
 	json_t *body = json_array_get(bodies, json_array_size(bodies) - 1);
-	for (char *flag; (flag = strtok_r(NULL, SPACES, &rest)) && flag[0] != '#';) {
-		char *value = strchr(flag, '=');
-		if (value)
-			*value++ = '\0';
-		else
-			value = strtok_r(NULL, SPACES, &rest);
-		if (value && strcmp(flag, "--label") == 0)
+	for (size_t i = 2; i < json_array_size(words); i++) {
+		const char *value;
+		if ((value = value_of(words, &i, "--label")))
 			TRY(add_label(cli, body, value, error));
-		else if (value && strcmp(flag, "--advertise") == 0)
+		else if ((value = value_of(words, &i, "--advertise")))
 			TRY(add_address(cli, body, "advertise", value, error));
-		else if (value && strcmp(flag, "--local-to") == 0)
+		else if ((value = value_of(words, &i, "--local-to")))
 			TRY(add_address(cli, body, "local_to", value, error));
 		else
 			return cli_misuse(cli, error,
 					  "expected --label KEY=VALUE, --advertise ADDRESS or "
 					  "--local-to ADDRESS at '%s'",
-					  flag);
+					  word_at(words, i));
 	}
 	return PT_OK;
 }
 
 static pt_err list_file(struct cli *cli, const char *path, json_t *bodies, struct error *error)
 {
-	static const char byte_order_mark[] = "\xef\xbb\xbf";
-	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "r");
-	if (!file)
-		return error_set(error, PT_ERR_IO, "cannot read %s: %s", path, strerror(errno));
-	char line[4096];
-	pt_err err = PT_OK;
-	for (size_t number = 1; err == PT_OK && fgets(line, sizeof(line), file); number++) {
-		size_t skip = strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;
-		err = strlen(line) == sizeof(line) - 1
-			      ? cli_misuse(cli, error, "the line is too long")
-			      : list_line(cli, line + skip, bodies, error);
+	json_t *lines = json_array();
+	pt_err err = words_read(cli, path, lines, error);
+	for (size_t i = 0; err == PT_OK && i < json_array_size(lines); i++) {
+		const json_t *line = json_array_get(lines, i);
+		err = list_line(cli, json_object_get(line, "words"), bodies, error);
 		if (err != PT_OK)
-			error_prefix(error, "%s, line %zu", path, number);
+			error_prefix(error, "%s, line %" PRIu64, path,
+				     field_number(line, "number"));
 	}
-	if (err == PT_OK && ferror(file))
-		err = error_set(error, PT_ERR_IO, "cannot read %s: %s", path, strerror(errno));
 	if (err == PT_OK && json_array_size(bodies) == 0)
 		err = error_set(error, PT_ERR_INVALID, "%s lists no data server", path);
-	if (file != stdin)
-		(void)fclose(file);
+	json_decref(lines);
 	return err;
+}
+
+/* The server adds default ports and prefix lengths to those that it is given. */
+static bool has_addresses(const json_t *held, const json_t *given)
+{
+	bool all = true;
+	for (size_t i = 0; all && i < json_array_size(given); i++) {
+		size_t len = strlen(word_at(given, i));
+		all = false;
+		for (size_t j = 0; !all && j < json_array_size(held); j++)
+			all = strncmp(word_at(held, j), word_at(given, i), len) == 0 &&
+			      strchr(":/", word_at(held, j)[len]);
+	}
+	return all;
+}
+
+static void warn_of_other_settings(const json_t *server, const json_t *body)
+{
+	const char *key, *name = field_text(server, "name");
+	json_t *value;
+	bool same = has_addresses(json_object_get(server, "addresses"),
+				  json_object_get(body, "advertise")) &&
+		    has_addresses(json_object_get(server, "local_to"),
+				  json_object_get(body, "local_to"));
+	json_object_foreach(json_object_get(body, "labels"), key, value)
+		same &= json_equal(value, json_object_get(json_object_get(server, "labels"), key));
+	if (!same)
+		(void)fprintf(stderr,
+			      "warning: %s was added before with other settings, and keeps them; "
+			      "use `pontoon ds set %s`\n",
+			      name, name);
+}
+
+/* Its last address, which is TCP, without the port. */
+static struct slice machine_of(const json_t *server)
+{
+	const json_t *addresses = json_object_get(server, "addresses");
+	const char *last = word_at(addresses, json_array_size(addresses) - 1);
+	const char *port = last ? strrchr(last, ':') : NULL;
+	return slice_of(last, port ? (size_t)(port - last) : 0);
+}
+
+static bool has_host(const json_t *server)
+{
+	return json_object_get(json_object_get(server, "labels"), "host") != NULL;
+}
+
+static void warn_of_neighbour(const json_t *servers, const json_t *added)
+{
+	size_t i;
+	json_t *other;
+	json_array_foreach(servers, i, other) {
+		if ((has_host(added) && has_host(other)) ||
+		    !slice_equal(machine_of(added), machine_of(other)))
+			continue;
+		(void)fprintf(stderr,
+			      "warning: %s has the address of %s, so all copies of some data may "
+			      "go to one machine; give both the same --label host=NAME\n",
+			      field_text(added, "name"), field_text(other, "name"));
+		return;
+	}
+}
+
+/* Appends it to `known`. */
+static pt_err add_one(struct cli *cli, json_t *body, json_t *known, json_t **server,
+		      struct error *error)
+{
+	TRY(cli_call(cli, "POST", "/v1/data-servers", json_incref(body), server, error));
+	cli_progress_end();
+	warn_of_neighbour(known, *server);
+	json_array_append(known, *server);
+	return PT_OK;
 }
 
 static json_t *find_added(const json_t *servers, const json_t *body)
@@ -173,19 +244,20 @@ static json_t *find_added(const json_t *servers, const json_t *body)
 }
 
 /* Skips those that are there already, so that the same file can be given again. */
-static pt_err add_many(struct cli *cli, const json_t *bodies, struct error *error)
+static pt_err add_many(struct cli *cli, const json_t *bodies, json_t *known, struct error *error)
 {
-	json_t *known, *body;
+	json_t *body;
 	size_t i;
-	TRY(cli_call(cli, "GET", "/v1/data-servers", NULL, &known, error));
 	json_t *added = json_array();
 	pt_err err = PT_OK;
 	json_array_foreach(bodies, i, body) {
 		json_t *server = json_incref(find_added(known, body));
-		cli_progress("adding %zu of %zu", i + 1, json_array_size(bodies));
-		if (!server)
-			err = cli_call(cli, "POST", "/v1/data-servers", json_incref(body), &server,
-				       error);
+		if (server) {
+			warn_of_other_settings(server, body);
+		} else {
+			cli_progress("adding %zu of %zu", i + 1, json_array_size(bodies));
+			err = add_one(cli, body, known, &server, error);
+		}
 		if (err != PT_OK) {
 			error_prefix(error, "stopped at '%.64s', with %zu of %zu added",
 				     field_text(body, "name"), i, json_array_size(bodies));
@@ -197,14 +269,13 @@ static pt_err add_many(struct cli *cli, const json_t *bodies, struct error *erro
 	if (err == PT_OK)
 		print_servers(cli, json_incref(added));
 	json_decref(added);
-	json_decref(known);
 	return err;
 }
 
 static pt_err add_listed(struct cli *cli, json_t *bodies, struct error *error)
 {
 	const char *path = cli_value(cli, "from");
-	json_t *server;
+	json_t *known, *server;
 	if (cli->arg_count != (path ? 0 : 2))
 		return cli_misuse(cli, error, "give NAME and URL, or --from FILE");
 	TRY(path ? list_file(cli, path, bodies, error)
@@ -213,12 +284,13 @@ static pt_err add_listed(struct cli *cli, json_t *bodies, struct error *error)
 		TRY(cli_confirm_in_cluster(cli, error,
 					   "Take %s from any other cluster that uses it",
 					   path ? "each of these servers" : cli->args[1]));
-	if (path)
-		return add_many(cli, bodies, error);
-	TRY(cli_call(cli, "POST", "/v1/data-servers", json_incref(json_array_get(bodies, 0)),
-		     &server, error));
-	print_servers(cli, server);
-	return PT_OK;
+	TRY(cli_call(cli, "GET", "/v1/data-servers", NULL, &known, error));
+	pt_err err = path ? add_many(cli, bodies, known, error)
+			  : add_one(cli, json_array_get(bodies, 0), known, &server, error);
+	if (err == PT_OK && !path)
+		print_servers(cli, server);
+	json_decref(known);
+	return err;
 }
 
 static pt_err run_add(struct cli *cli, struct error *error)
@@ -231,7 +303,9 @@ static pt_err run_add(struct cli *cli, struct error *error)
 
 static pt_err accept_empty(struct cli *cli, struct url *url, struct error *error)
 {
-	json_t *reply;
+	json_t *reply, *files;
+	TRY(list_files_at_stake(cli, url, &files, error));
+	json_decref(files);
 	TRY(cli_confirm_in_cluster(cli, error, "Give up all the data that %s held", cli->args[0]));
 	url_append(url, "/accept-empty", "");
 	TRY(cli_call(cli, "POST", url->text,
@@ -252,8 +326,12 @@ static pt_err run_set(struct cli *cli, struct error *error)
 				  "--accept-empty");
 	if (!changes)
 		return accept_empty(cli, &url, error);
-	json_t *server, *body = json_pack("{s:{}}", "labels");
 	const char *key;
+	for (size_t n = 0; (key = cli_nth_value(cli, "unlabel", n)); n++)
+		if (strchr(key, '='))
+			return cli_misuse(cli, error, "--unlabel takes only the key, not '%s'",
+					  key);
+	json_t *server, *body = json_pack("{s:{}}", "labels");
 	for (size_t n = 0; (key = cli_nth_value(cli, "unlabel", n)); n++)
 		json_object_set_new(json_object_get(body, "labels"), key, json_null());
 	pt_err err = add_settings(cli, body, error);

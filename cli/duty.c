@@ -1,9 +1,10 @@
 /* duty.c: `pontoon ds show`, and taking data servers out of use and back. */
+#include "cli/duty.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/names.h"
 #include "cli/tally.h"
 #include "common/config.h"
 
@@ -36,6 +37,22 @@ static pt_err patch_duties(struct cli *cli, const char *duty, const char *outcom
 	return PT_OK;
 }
 
+static pt_err warn_if_none_is_left(struct cli *cli, struct error *error)
+{
+	size_t i, left = 0;
+	json_t *servers, *server;
+	TRY(cli_call(cli, "GET", "/v1/data-servers", NULL, &servers, error));
+	json_array_foreach(servers, i, server)
+		left += strcmp(field_text(server, "state"), "up") == 0 &&
+			json_array_size(json_object_get(server, "local_to")) == 0;
+	if (!left)
+		(void)fputs("warning: no shared data server is left to take new data; add one, or "
+			    "see `pontoon ds resume`\n",
+			    stderr);
+	json_decref(servers);
+	return PT_OK;
+}
+
 static pt_err set_duty(struct cli *cli, const char *duty, const char *outcome, struct error *error)
 {
 	TRY(check_names(cli, error));
@@ -44,7 +61,7 @@ static pt_err set_duty(struct cli *cli, const char *duty, const char *outcome, s
 	if (err == PT_OK && cli->json)
 		cli_print_json(servers);
 	json_decref(servers);
-	return err;
+	return err == PT_OK && strcmp(duty, "active") != 0 ? warn_if_none_is_left(cli, error) : err;
 }
 
 static pt_err run_drain(struct cli *cli, struct error *error)
@@ -107,36 +124,58 @@ static json_t *distinct_paths(const json_t *paths)
 	return distinct;
 }
 
-static pt_err give_up(struct cli *cli, struct url *url, json_t *files, struct error *error)
+pt_err list_files_at_stake(struct cli *cli, const struct url *server, json_t **files,
+			   struct error *error)
 {
+	struct url listing = *server;
 	size_t i;
 	json_t *reply, *file;
-	json_array_foreach(files, i, file)
+	*files = NULL;
+	url_append(&listing, "/dependents?lost=true&", "");
+	/* This comes first, since it waits until a new leader knows which servers are up. */
+	TRY(fetch_tallies(cli, "GET", listing.text, NULL, &reply, error));
+	json_t *paths = distinct_paths(json_object_get(reply, "items"));
+	json_decref(reply);
+	pt_err err = cli_call(cli, "GET", server->text, NULL, &reply, error);
+	if (err == PT_OK && field_text(reply, "problem")[0])
+		*files = json_incref(paths);
+	if (err == PT_OK)
+		json_decref(reply);
+	json_decref(paths);
+	json_array_foreach(*files, i, file)
 		(void)fprintf(cli->json ? stderr : stdout, "%s\n", json_string_value(file));
 	(void)fflush(stdout);
+	return err;
+}
+
+static pt_err give_up(struct cli *cli, struct url *url, json_t *files, struct error *error)
+{
+	json_t *reply;
 	TRY(cli_confirm_in_cluster(cli, error,
-				   "Give up %s for good, with the only copy of parts of %zu files",
+				   "Give up %s for good, with parts of %zu files that no server "
+				   "that is up has",
 				   cli->args[0], json_array_size(files)));
 	url_append(url, "?lost=true", "");
 	TRY(cli_call(cli, "DELETE", url->text, NULL, &reply, error));
 	json_object_set(reply, "files", files);
 	cli_report(cli, reply, "%s is given up. %s", cli->args[0],
 		   json_array_size(files)
-			   ? "It stays listed until those files are deleted, with their snapshots."
+			   ? "It stays listed until those files are repaired, or deleted with "
+			     "their snapshots."
 			   : "No data is lost.");
 	return PT_OK;
 }
 
 static pt_err remove_lost(struct cli *cli, struct url *url, struct error *error)
 {
-	struct url listing = *url;
-	json_t *sum;
-	url_append(&listing, "/dependents?lost=true&", "");
-	TRY(fetch_tallies(cli, "GET", listing.text, NULL, &sum, error));
-	json_t *files = distinct_paths(json_object_get(sum, "items"));
+	json_t *files;
+	TRY(list_files_at_stake(cli, url, &files, error));
+	if (!files)
+		return error_set(error, PT_ERR_IN_USE,
+				 "%s is up, so its data is not lost: run `pontoon ds drain`",
+				 cli->args[0]);
 	pt_err err = give_up(cli, url, files, error);
 	json_decref(files);
-	json_decref(sum);
 	return err;
 }
 

@@ -9,6 +9,8 @@
 #include "cli/names.h"
 #include "cli/tally.h"
 
+#define MAX_COPIES 4
+
 static const char *const text_fields[] = { "spread", "on", "write", "after" };
 
 struct objective_text {
@@ -77,7 +79,7 @@ static pt_err run_set(struct cli *cli, struct error *error)
 	size_t given = cli_has(cli, "copies");
 	json_t *reply;
 	TRY(check_path(cli, cli->args[0], error));
-	TRY(cli_number(cli, "copies", 1, UINT32_MAX, &copies, error));
+	TRY(cli_number(cli, "copies", 1, MAX_COPIES, &copies, error));
 	for (size_t i = 0; i < ARRAY_LEN(text_fields); i++) {
 		const char *value = cli_value(cli, text_fields[i]);
 		given += value != NULL;

@@ -28,7 +28,7 @@ bool marker_parse(struct slice text, struct marker *marker)
 	if (sscanf(line, "cluster %16" SCNx64 " server %16" SCNx64 " issue %16" SCNx64 " name %n",
 		   &marker->cluster, &marker->server, &marker->issue, &name_at) != 3 ||
 	    !name_at) {
-		*marker = (struct marker){ 0 };
+		*marker = (struct marker){ .illegible = line[0] != '\0' };
 		return false;
 	}
 	text_format(marker->cluster_name, sizeof(marker->cluster_name), "%.*s",

@@ -12,6 +12,7 @@ struct marker {
 	uint64_t server;
 	uint64_t issue;			      /* New each time that the server is accepted. */
 	char cluster_name[REPLICA_NAME_SIZE]; /* For people only. */
+	bool illegible; /* It has text that we did not write, so it may be anyone's. */
 };
 
 /* The marker that the server should bear, without the cluster's name. */

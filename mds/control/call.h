@@ -80,6 +80,8 @@ struct reason_text {
 struct reason_text explain_unmet(const struct fleet *fleet, const struct objective *objective);
 /* Reads "KEY=VALUE". */
 bool label_parse(const char *text, struct label *label);
+/* False if it looks like two labels, or has stray spaces or control characters. */
+bool label_is_plain(const struct label *label);
 
 struct volume_settings;
 pt_err volume_settings_read(const json_t *body, struct volume_settings *settings,

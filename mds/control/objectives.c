@@ -1,6 +1,8 @@
 /* objectives.c: /v1/objectives. */
 #include "mds/ops/objectives.h"
 
+#include <ctype.h>
+
 #include "common/config.h"
 #include "mds/control/listing.h"
 #include "mds/fs/path.h"
@@ -156,12 +158,27 @@ pt_err get_objectives(struct control_call *call, struct error *error)
 	return PT_OK;
 }
 
+static bool is_tidy(const char *text)
+{
+	for (const char *at = text; *at; at++)
+		if (iscntrl((unsigned char)*at) || (*at == ' ' && (at == text || !at[1])))
+			return false;
+	return true;
+}
+
+bool label_is_plain(const struct label *label)
+{
+	return is_tidy(label->key) && is_tidy(label->value) && !strchr(label->key, '=') &&
+	       !strchr(label->value + strcspn(label->value, ",; "), '=');
+}
+
 bool label_parse(const char *text, struct label *label)
 {
 	size_t len = strcspn(text, "=");
 	return len && text[len] &&
 	       text_format(label->key, sizeof(label->key), "%.*s", (int)len, text) &&
-	       text_format(label->value, sizeof(label->value), "%s", text + len + 1);
+	       text_format(label->value, sizeof(label->value), "%s", text + len + 1) &&
+	       label_is_plain(label);
 }
 
 static bool parse_spread(const char *text, struct objective *objective)

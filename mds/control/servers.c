@@ -131,6 +131,11 @@ static pt_err read_labels(json_t *labels, struct server *server, struct error *e
 			return error_set(error, PT_ERR_INVALID,
 					 "a label's key has from 1 to %d bytes", LABEL_SIZE - 1);
 		TRY(field_get_text(labels, key, label->value, sizeof(label->value), error));
+		if (!label_is_plain(label))
+			return error_set(error, PT_ERR_INVALID,
+					 "'%s=%s' is not a label: give each as one KEY=VALUE, with "
+					 "no space around either",
+					 label->key, label->value);
 	}
 	return PT_OK;
 }

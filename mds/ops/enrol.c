@@ -85,6 +85,11 @@ static pt_err check_owner(struct task *task, const struct server *server,
 			  const struct marker *found, bool take_over, struct error *error)
 {
 	struct server owner;
+	if (found->illegible && !take_over)
+		return error_set(error, PT_ERR_IN_USE,
+				 "%.250s has a file " MARKER_FILE " that has been changed, so its "
+				 "owner is unknown: if no other cluster uses it, add --take-over",
+				 server->url);
 	if (found->cluster != marker_of(task->core, server).cluster) {
 		if (!found->cluster || take_over)
 			return PT_OK;

@@ -89,7 +89,9 @@ def test_an_objective_is_inherited_and_moves_what_is_there(small):
 
     assert "no objective" in small.fails("objective", "unset", "/data/a")
     assert "snapshot" in small.fails("objective", "set", "/data/.snapshot/flash", "--copies", 1)
-    for flag, value in (("copies", 5), ("on", "flash"), ("after", "7d"), ("after", "0:a=b"),
+    assert "from 1 to 4," in small.fails("objective", "set", "/data", "--copies", 5, expect=2)
+    assert small.api("PUT", "/v1/objectives", {"path": "/data", "copies": 5}).status == 400
+    for flag, value in (("on", "flash"), ("on", "a=b,c=d"), ("after", "7d"), ("after", "0:a=b"),
                         ("write", "here"), ("spread", "a=b")):
         small.fails("objective", "set", "/data", f"--{flag}", value)
     assert small.json("objective", "list") == []
@@ -184,6 +186,52 @@ def test_open_tier_0_data_is_a_warning_until_wait_copies_it_off(small):
     assert homes(small, "/data/f") == {"ds1 ds2 ds3"}
 
 
+def test_tier_0_data_is_not_protected_by_a_shared_copy_that_is_down(small):
+    small.run("ds", "remove", "ds3")
+    small.run("ds", "set", "ds1", "--local-to", "127.0.0.1")
+    small.run("objective", "set", "/data", "--write", "local", "--copies", 1)
+    put(small, "/data/f")
+    small.run("wait", "--protected", "--server", "ds1")
+    small.kill("ds2")
+    small.wait_for_health("degraded")
+    assert "waits for a data server" in small.fails("wait", "--protected", "--server", "ds1",
+                                                    "--timeout", "1s")
+    small.restart("ds2")
+    small.run("wait", "--protected", "--server", "ds1")
+
+
+def test_a_new_leader_vouches_for_no_server_that_it_has_not_heard_from(small):
+    small.run("ds", "remove", "ds3")
+    put(small, "/data/f")
+    small.settled_segments("/data/f")
+    small.freeze("ds2")
+    try:
+        small.kill("mds1")
+        small.restart("mds1")
+        assert "do not stop ds1" in small.fails("ds", "ok-to-stop", "ds1")
+    finally:
+        small.thaw("ds2")
+
+
+def test_giving_up_a_server_lists_files_whose_other_copy_is_down_too(small):
+    small.run("ds", "remove", "ds3")
+    put(small, "/data/f")
+    small.settled_segments("/data/f")
+    small.kill("ds1", "ds2")
+    wait_until(lambda: states(small) == ["down", "down"], "both to be missed")
+    assert small.run("ds", "remove", "ds1", "--lost", expect=2).stdout == "/data/f\n"
+    small.restart("ds2")
+    wait_until(lambda: states(small) == ["down", "up"], "its return")
+    assert small.run("ds", "remove", "ds1", "--lost", expect=2).stdout == ""
+
+
+def test_taking_out_the_last_shared_server_is_warned_of(small):
+    small.run("ds", "set", "ds1", "--local-to", "192.0.2.7")
+    assert small.run("ds", "drain", "ds2").stderr == ""
+    assert "no shared data server" in small.run("ds", "maintenance", "ds3").stderr
+    assert small.run("ds", "resume", "ds3").stderr == ""
+
+
 def test_a_silent_server_is_replaced_unless_it_is_in_maintenance(small):
     put(small, "/data/f")
     before = homes(small, "/data/f")
@@ -209,7 +257,8 @@ def test_what_only_a_lost_server_had_is_listed_and_cannot_be_read(small):
     put(small, "/data/mirrored")
     small.settled_segments("/data/single/f")
     assert "drain" in small.fails("ds", "remove", "ds1")
-    assert "is up" in small.fails("ds", "remove", "ds1", "--lost", "--yes")
+    assert "is up" in small.fails("ds", "remove", "ds1", "--lost")
+    assert small.api("DELETE", "/v1/data-servers/ds1?lost=true").status == 409
     small.kill("ds1")
     small.wait_for_health("degraded")
     assert small.run("ds", "remove", "ds1", "--lost", expect=2).stdout == "/data/single/f\n"

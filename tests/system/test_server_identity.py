@@ -91,7 +91,7 @@ def test_a_server_that_comes_back_empty_is_not_trusted(make_cluster):
 
     swap_disk(cluster, "ds1", put_aside="disk", bring_back="blank")
     wait_until(lambda: server(cluster, "ds1")["empty"], "the loss to be noticed")
-    cluster.fails("ds", "set", "ds1", "--accept-empty", expect=2)
+    assert cluster.run("ds", "set", "ds1", "--accept-empty", expect=2).stdout == "/data/old\n"
     cluster.run("ds", "set", "ds1", "--accept-empty", "--yes")
     wait_until(lambda: server(cluster, "ds1")["state"] == "up", "its use")
     cluster.run("fs", "put", "-", "/data/new", stdin=b"new")
@@ -146,6 +146,54 @@ def test_servers_are_added_from_a_file_and_labelled(small, tmp_path):
     await_full_pools(small)
     Client(small.port).put("/data/file", b"on two hosts")
     assert len(small.settled_segments("/data/file")[0]["copies"]) == 2
+
+
+def test_a_marker_that_cannot_be_read_is_not_taken_for_none(small):
+    small.run("ds", "remove", "ds2")
+    small.kill("ds1")
+    small.run("ds", "remove", "ds1")
+    marker = small.dir / "ds1" / "data" / "files" / MARKER
+    marker.write_text("\ufeff" + marker.read_text())
+    small.restart("ds1")
+    wait_until(lambda: "--take-over" in small.fails("ds", "add", "a", url(small, "ds1")), "it")
+    small.run("ds", "add", "a", url(small, "ds1"), "--take-over", "--yes")
+
+
+def test_a_list_of_servers_is_read_however_it_was_saved(small, tmp_path):
+    small.run("ds", "remove", "ds1")
+    small.run("ds", "remove", "ds2")
+    listing = tmp_path / "servers"
+    text = (f"a {url(small, 'ds1')} --label \"host=a\"\u00a0--label room='Z\u00fcrich #2' # it's\n"
+            f"b {url(small, 'ds2')} \\\n\t--label=host=b\n")
+    for saved in (text.encode(), text.replace("\n", "\r").encode(), text.encode("utf-16"),
+                  text.replace("\n", "\r\n").encode("utf-8-sig")):
+        listing.write_bytes(saved)
+        assert [each["labels"] for each in small.json("ds", "add", "--from", listing)] == [
+            {"host": "a", "room": "Z\u00fcrich #2"}, {"host": "b"}]
+        assert small.run("ds", "add", "--from", listing).stderr == ""
+        listing.write_text(text.replace("host=b", "host=c"))
+        assert "ds set b" in small.run("ds", "add", "--from", listing).stderr
+        small.run("ds", "remove", "a")
+        small.run("ds", "remove", "b")
+    for saved, cause in ((text.replace("2'", "2").replace("it's", "").encode(), "line 1"),
+                         (text.encode("latin-1"), "UTF-8"), (text.encode("utf-16-le"), "UTF-8")):
+        listing.write_bytes(saved)
+        assert cause in small.fails("ds", "add", "--from", listing, expect=2)
+    assert small.json("ds", "list") == []
+
+
+def test_a_label_that_is_not_what_was_meant_is_refused(small):
+    for label in ("rack=r1,tier=flash", "rack=r1 tier=flash", "rack = r1", "rack=r1\r"):
+        assert "one KEY=VALUE" in small.fails("ds", "set", "ds1", "--label", label)
+    assert "only the key" in small.fails("ds", "set", "ds1", "--unlabel", "host=ds1", expect=2)
+    assert server(small, "ds1")["labels"] == {"host": "ds1"}
+
+
+def test_two_servers_on_one_machine_are_warned_of_until_labels_tell(small):
+    for labels, warned in (((), True), (("--label", "host=ds1"), False)):
+        small.run("ds", "remove", "ds2")
+        warning = small.run("ds", "add", "ds2", url(small, "ds2"), *labels).stderr
+        assert ("ds2 has the address of ds1" in warning) == warned
 
 
 def test_a_changed_address_is_a_new_device(make_cluster):
