@@ -201,14 +201,15 @@ def test_tier_0_data_is_not_protected_by_a_shared_copy_that_is_down(small):
 
 
 def test_a_new_leader_vouches_for_no_server_that_it_has_not_heard_from(small):
-    small.run("ds", "remove", "ds3")
+    small.run("objective", "set", "/data", "--copies", 1, "--on", "host=ds2")
     put(small, "/data/f")
-    small.settled_segments("/data/f")
+    small.run("wait", "--protected")
     small.freeze("ds2")
     try:
         small.kill("mds1")
         small.restart("mds1")
-        assert "do not stop ds1" in small.fails("ds", "ok-to-stop", "ds1")
+        small.leader()
+        small.fails("wait", "--protected", "--timeout", "1s")
     finally:
         small.thaw("ds2")
 

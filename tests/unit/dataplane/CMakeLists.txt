@@ -5,9 +5,11 @@ target_link_libraries(engine-conformance PRIVATE dataplane_test_support)
 set_target_properties(engine-conformance PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
 
-# Only for the compiler's warnings and the linter: the tests build it outside the tree.
+# Only for the compiler's warnings and the linter: the tests build them outside the tree.
 add_library(dir_engine OBJECT ${PROJECT_SOURCE_DIR}/examples/dir-engine/dir_engine.c)
 target_include_directories(dir_engine PRIVATE ${PROJECT_SOURCE_DIR}/dataplane/include)
+add_library(relay_engine OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/system/relay_engine.c)
+target_include_directories(relay_engine PRIVATE ${PROJECT_SOURCE_DIR}/dataplane/include)
 
 target_compile_definitions(dataplane_test_pontoon_ds PRIVATE PONTOON_DS="$<TARGET_FILE:pontoon-ds>")
 add_dependencies(dataplane_test_pontoon_ds pontoon-ds)
