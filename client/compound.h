@@ -19,6 +19,7 @@ struct compound {
 	uint32_t op_count;
 	uint32_t first_change; /* The first operation that must not run twice, from 1; or 0. */
 	bool no_retry;	       /* Hand NFS4ERR_DELAY and its like to the caller. */
+	const struct rpc_cred *cred; /* In place of the client's. It must last until the reply. */
 };
 
 /* Adds an operation, and returns where its arguments go. */

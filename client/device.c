@@ -12,7 +12,9 @@ struct channel {
 struct device {
 	struct client *client;
 	deviceid4 id;
-	bool current; /* Cleared when it cannot be reached, since it may have moved. */
+	bool current;  /* Cleared when it cannot be reached, since it may have moved. */
+	bool is_relay; /* The metadata server itself, which only a test that poses as Linux meets.
+			*/
 	struct address address;
 	uint32_t read_bytes, write_bytes;
 	struct channel *channel;
@@ -106,6 +108,11 @@ uint32_t device_io_bytes(const struct device *device, bool write)
 	return write ? device->write_bytes : device->read_bytes;
 }
 
+bool device_is_relay(const struct device *device)
+{
+	return device->is_relay;
+}
+
 static uint32_t usable_io_bytes(uint32_t offered)
 {
 	return (uint32_t)(offered < KIB ? 4 * KIB : MIN(offered, CLIENT_IO_BYTES));
@@ -156,10 +163,12 @@ static bool learn_device(struct client *client, const char *id, const device_add
 		return false;
 	const ff_device_versions4 *version = flex.ffda_versions.ffda_versions_val;
 	struct address address;
-	bool usable = flex.ffda_versions.ffda_versions_len > 0 && version->ffdv_version == NFS_V3 &&
-		      pick_address(&flex, &address);
+	bool usable = flex.ffda_versions.ffda_versions_len > 0 && pick_address(&flex, &address);
+	bool is_relay = usable && version->ffdv_version == NFS_V4 && client->options.implementation;
+	usable = usable && (version->ffdv_version == NFS_V3 || is_relay);
 	if (usable)
-		note_device(client, id, &address, version->ffdv_rsize, version->ffdv_wsize);
+		note_device(client, id, &address, version->ffdv_rsize, version->ffdv_wsize)
+			->is_relay = is_relay;
 	XDR_RELEASE(ff_device_addr4, &flex);
 	return usable;
 }

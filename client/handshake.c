@@ -123,7 +123,7 @@ static void create_session(struct client *client)
 		.csa_sec_parms = { 1, &security },
 	};
 	XDR_PUT(begin_lone_op(client, OP_CREATE_SESSION), CREATE_SESSION4args, &args);
-	link_call(client, on_create_session, client);
+	link_call(client, NULL, on_create_session, client);
 }
 
 static void on_exchange_id(void *arg, pt_err err, struct slice results)
@@ -164,7 +164,7 @@ static void exchange_id(struct client *client)
 	};
 	memcpy(args.eia_clientowner.co_verifier, client->boot_verifier, sizeof(verifier4));
 	XDR_PUT(begin_lone_op(client, OP_EXCHANGE_ID), EXCHANGE_ID4args, &args);
-	link_call(client, on_exchange_id, client);
+	link_call(client, NULL, on_exchange_id, client);
 }
 
 void handshake_continue(struct client *client)
@@ -194,7 +194,7 @@ void handshake_bind_back_channel(struct client *client)
 	BIND_CONN_TO_SESSION4args args = { .bctsa_dir = CDFC4_FORE_OR_BOTH };
 	memcpy(args.bctsa_sessid, client->session, sizeof(sessionid4));
 	XDR_PUT(begin_lone_op(client, OP_BIND_CONN_TO_SESSION), BIND_CONN_TO_SESSION4args, &args);
-	link_call(client, on_bound, client);
+	link_call(client, NULL, on_bound, client);
 }
 
 static void on_id_destroyed(void *arg, pt_err err, struct slice results)
@@ -210,7 +210,7 @@ static void on_session_destroyed(void *arg, pt_err err, struct slice results UNU
 	if (!link_accept_reply(client, err))
 		return;
 	buf_put_u64(begin_lone_op(client, OP_DESTROY_CLIENTID), client->id);
-	link_call(client, on_id_destroyed, client);
+	link_call(client, NULL, on_id_destroyed, client);
 }
 
 void client_shut_down(struct client *client, client_done *done, void *arg)
@@ -225,5 +225,5 @@ void client_shut_down(struct client *client, client_done *done, void *arg)
 	}
 	client->busy_since_ms = env_now_ms(client->env);
 	buf_put(begin_lone_op(client, OP_DESTROY_SESSION), client->session, sizeof(sessionid4));
-	link_call(client, on_session_destroyed, client);
+	link_call(client, NULL, on_session_destroyed, client);
 }

@@ -120,6 +120,7 @@ bool devices_resolve(struct inode *inode, struct segment *segment);
 struct device *device_direct(struct client *client, const struct address *address,
 			     uint32_t read_bytes, uint32_t write_bytes);
 uint32_t device_io_bytes(const struct device *device, bool write);
+bool device_is_relay(const struct device *device);
 /* An NFSv3 call under the mirror's synthetic ids. `tail` is that of struct rpc_call. */
 void device_call(const struct mirror *mirror, uint32_t procedure, struct slice args,
 		 struct slice tail, rpc_done *done, void *arg);

@@ -80,13 +80,13 @@ void link_note_served(struct client *client)
 	client->failed_tries = 0;
 }
 
-static void send_procedure(struct client *client, uint32_t procedure, struct slice args,
-			   uint64_t timeout_ms, rpc_done *done, void *arg)
+static void send_procedure(struct client *client, const struct rpc_cred *cred, uint32_t procedure,
+			   struct slice args, uint64_t timeout_ms, rpc_done *done, void *arg)
 {
 	struct rpc_call call = { .program = NFS4_PROGRAM,
 				 .version = NFS_V4,
 				 .procedure = procedure,
-				 .cred = client->options.cred,
+				 .cred = cred ? *cred : client->options.cred,
 				 .args = args };
 	rpc_send(client->conn, &call, timeout_ms, done, arg);
 }
@@ -105,9 +105,9 @@ static uint64_t watch_period_ms(const struct client *client)
 	return client->options.silence_ms / 4 + 1;
 }
 
-void link_call(struct client *client, rpc_done *done, void *arg)
+void link_call(struct client *client, const struct rpc_cred *cred, rpc_done *done, void *arg)
 {
-	send_procedure(client, NFSPROC4_COMPOUND, buf_slice(&client->message), 0, done, arg);
+	send_procedure(client, cred, NFSPROC4_COMPOUND, buf_slice(&client->message), 0, done, arg);
 	if (!client->watching)
 		env_timer_start(client->watch_timer, watch_period_ms(client));
 	client->watching = true;
@@ -145,7 +145,7 @@ static void watch(void *arg)
 	if (client->conn && !client->probing &&
 	    now_ms - client->heard_ms >= watch_period_ms(client)) {
 		client->probing = true;
-		send_procedure(client, NFSPROC4_NULL, slice_of("", 0),
+		send_procedure(client, NULL, NFSPROC4_NULL, slice_of("", 0),
 			       client->options.silence_ms / 2 + 1, on_probe_reply, client);
 	}
 }

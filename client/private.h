@@ -104,7 +104,8 @@ void link_init(struct client *client);
 void link_hang_up(struct client *client);
 /* Starts a COMPOUND in `client->message`, for link_call. */
 struct buf *link_begin(struct client *client, uint32_t op_count);
-void link_call(struct client *client, rpc_done *done, void *arg);
+/* `cred` is NULL for the client's own. */
+void link_call(struct client *client, const struct rpc_cred *cred, rpc_done *done, void *arg);
 /* Every reply goes through here first. Returns false if the connection is being replaced. */
 bool link_accept_reply(struct client *client, pt_err err);
 void link_note_served(struct client *client);

@@ -61,7 +61,7 @@ static void transmit(struct request *request)
 	XDR_PUT(out, SEQUENCE4args, &args);
 	buf_put(out, request->compound.ops.data, request->compound.ops.len);
 	client->stats.resends += request->sends++ > 0;
-	link_call(client, on_reply, request);
+	link_call(client, request->compound.cred, on_reply, request);
 }
 
 static void take_slot(struct request *request)

@@ -11,6 +11,7 @@ struct transfer {
 	struct transfer_request request;
 	struct inode *inode;
 	struct transfer_outcome outcome;
+	struct rpc_cred relay_cred;
 	unsigned legs_left;
 	struct leg legs[MAX_MIRRORS];
 };
@@ -127,7 +128,7 @@ static bool read_from_next_mirror(struct transfer *transfer, uint32_t first)
 {
 	const struct segment *segment = transfer->request.segment;
 	for (uint32_t i = first; i < segment->mirror_count; i++) {
-		if (!segment->mirrors[i].error) {
+		if (!segment->mirrors[i].error && !device_is_relay(segment->mirrors[i].device)) {
 			send_to_mirror(transfer, i);
 			return true;
 		}
@@ -135,13 +136,11 @@ static bool read_from_next_mirror(struct transfer *transfer, uint32_t first)
 	return false;
 }
 
-static void on_ds_reply(void *arg, pt_err err, struct slice results)
+static void end_leg(struct leg *leg, pt_err err, nfsstat4 status)
 {
-	struct leg *leg = arg;
 	struct transfer *transfer = leg->transfer;
 	struct segment *segment = transfer->request.segment;
 	nfs_opnum4 op = transfer->request.op;
-	nfsstat4 status = take_ds_reply(leg, err, results);
 	transfer->legs_left--;
 	if (status == NFS4ERR_DELAY) {
 		transfer->outcome.retry = true;
@@ -160,6 +159,34 @@ static void on_ds_reply(void *arg, pt_err err, struct slice results)
 	}
 	if (transfer->legs_left == 0)
 		finish(transfer);
+}
+
+static void on_ds_reply(void *leg, pt_err err, struct slice results)
+{
+	end_leg(leg, err, take_ds_reply(leg, err, results));
+}
+
+/* It syncs every write, so it has no part in a COMMIT, and no verifier. */
+static void on_relay_reply(void *leg, struct compound_reply *reply)
+{
+	bool written = reply_next_handle(reply) && reply_next(reply, OP_WRITE);
+	end_leg(leg, PT_OK, written ? NFS4_OK : reply->status ? reply->status : NFS4ERR_NXIO);
+}
+
+static void send_to_relay(struct transfer *transfer, uint32_t index)
+{
+	const struct transfer_request *request = &transfer->request;
+	const struct mirror *mirror = &request->segment->mirrors[index];
+	transfer->relay_cred = (struct rpc_cred){ .flavor = RPC_FLAVOR_SYS,
+						  .uid = mirror->uid,
+						  .gid = mirror->gid };
+	struct compound compound = { .cred = &transfer->relay_cred };
+	compound_put_handle(&compound, &mirror->handle);
+	COMPOUND_ADD(&compound, WRITE, { 0 }, request->offset, UNSTABLE4,
+		     { request->len, (char *)request->data });
+	transfer->legs[index] = (struct leg){ transfer, index };
+	transfer->legs_left++;
+	client_call(transfer->inode->client, &compound, on_relay_reply, &transfer->legs[index]);
 }
 
 static void send_to_mirror(struct transfer *transfer, uint32_t index)
@@ -194,7 +221,10 @@ void transfer_start(const struct transfer_request *request)
 		send_to_mds(transfer);
 	} else if (request->op != OP_READ) {
 		for (uint32_t i = 0; i < request->segment->mirror_count; i++)
-			send_to_mirror(transfer, i);
+			if (!device_is_relay(request->segment->mirrors[i].device))
+				send_to_mirror(transfer, i);
+			else if (request->op == OP_WRITE)
+				send_to_relay(transfer, i);
 	} else if (!read_from_next_mirror(transfer, 0)) {
 		send_to_mirror(transfer, 0);
 	}

@@ -35,12 +35,14 @@ static void add_users(void)
 {
 	for (uint64_t count = 3 + random_below(3); count > 0; count--) {
 		bool unfixed = chance(30);
+		/* Linux writes the tails of mirrored segments through the relay. */
+		const char *sound = chance(35) ? "Linux 6.17.0" : NULL;
 		struct user *user = user_new((struct client_options){
 			/* A patient one is still there when a frozen leader wakes. */
 			.silence_ms = chance(30) ? 4000 : 600,
 			.no_layouts = chance(25),
 			.ignore_recalls = chance(20),
-			.implementation = unfixed ? "a client that merges layouts badly" : NULL,
+			.implementation = unfixed ? "a client that merges layouts badly" : sound,
 			.merges_blindly = unfixed,
 			.slots = chance(20) ? 1 : 0,
 		});
