@@ -60,9 +60,11 @@ def ganesha(home: Path, version: int | str) -> Iterator[int]:
         EXPORT {{ Export_Id = 1; Path = {home}/export; Pseudo = /export; Protocols = {version};
                   SecType = sys; Access_Type = RW; Squash = no_root_squash;
                   FSAL {{ Name = VFS; }} }}""")
-    # The end of the process namespace takes rpcbind with it.
+    # The end of the process namespace takes rpcbind with it. A session of its own, as our servers
+    # have, gives it a like share of busy cores.
     server = subprocess.Popen(["unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
-                               "sh", "-ec", START, str(PROGRAM), str(home)])
+                               "sh", "-ec", START, str(PROGRAM), str(home)],
+                              start_new_session=True)
     try:
         wait_until(lambda: _serves(ports.base, home / "ganesha.log"), "NFS-Ganesha", 60)
         yield ports.base
