@@ -213,12 +213,13 @@ class Cluster:
         members = "".join(f"{node.name} = {node.ip}:{RAFT_PORT}, {node.ip}:{API_PORT}\n"
                           for node in self.nodes)
         for node in self.nodes:
-            # The smallest log is soon trimmed, so that nodes catch up from checkpoints too.
+            # The smallest log is soon trimmed, so that nodes catch up from checkpoints too. Each
+            # leader gives a recall its full time, and few last for the default's 2 s.
             node.config.write_text(
                 f"name = {node.name}\ndata_dir = {node.data}\ncluster_name = jepsen\n"
                 f"secret = {TOKEN}-too\nadmin_token = {TOKEN}\nfloating_address = {FLOATING}/24\n"
                 f"open_networks = {CLIENT}/32\nlog_size = 65M\nlease_time = 10m\n"
-                f"[members]\n{members}")
+                f"recall_time = 500ms\n[members]\n{members}")
             node.start()
         for server in self.data_servers:
             server.config.write_text(f"listen = {server.ip}:{NFS_PORT}\ndata_dir = {server.data}\n")

@@ -23,7 +23,7 @@ def harness(programs, out, *arguments):
 
 @needs_root
 @pytest.mark.slow
-@pytest.mark.parametrize("seed, nodes, seconds", [(1, 3, 25), (2, 5, 10)])
+@pytest.mark.parametrize("seed, nodes, seconds", [(1, 3, 22), (2, 5, 7)])
 def test_no_promise_is_broken_under_mixed_faults(programs, tmp_path, seed, nodes, seconds):
     harness(programs, tmp_path, "--seed", seed, "--nodes", nodes, "--time", seconds)
     out = tmp_path / f"seed-{seed}"
