@@ -552,6 +552,17 @@ struct engine_space fleet_space(const struct fleet *fleet)
 	return sum;
 }
 
+bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
+{
+	for (size_t i = 0; i < fleet->member_count; i++) {
+		const struct placement_server *member = &fleet->members[i];
+		if (!member->up && !member->lost && !member->local_count && !member->draining)
+			return false;
+	}
+	struct engine_space space = fleet_space(fleet);
+	return space.total_bytes && bytes > space.free_bytes;
+}
+
 const struct placement_server *fleet_members(const struct fleet *fleet, size_t *count)
 {
 	*count = fleet->member_count;

@@ -374,9 +374,11 @@ static pt_err step(struct fsck *fsck)
 		if (!server_next(task, walk->server.id, &walk->server))
 			return PT_OK;
 		if (walk->server.duty == DUTY_GIVEN_UP) {
-			fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_SERVER, walk->server.id),
-				  "it is lost, with %" PRIu64 " copies of segments",
-				  server_usage_get(task, walk->server.id).copies);
+			uint64_t copies = server_usage_get(task, walk->server.id).copies;
+			if (copies)
+				fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_SERVER, walk->server.id),
+					  "it is lost, with %" PRIu64 " copies of segments",
+					  copies);
 			continue;
 		}
 		walk->numbers = pool_numbers(task, walk->server.id);

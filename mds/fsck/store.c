@@ -220,6 +220,12 @@ static void check_blob(struct fsck *fsck, uint64_t id)
 	}
 }
 
+static bool is_given_up(struct task *task, uint64_t id)
+{
+	struct server server;
+	return server_get(task, id, &server) && server.duty == DUTY_GIVEN_UP;
+}
+
 static void check_blob_row(struct fsck *fsck, struct slice key)
 {
 	struct task *task = &fsck->task;
@@ -227,8 +233,8 @@ static void check_blob_row(struct fsck *fsck, struct slice key)
 	uint8_t table = key.data[0];
 	struct blob blob;
 	if (table == TABLE_SERVER)
-		require(fsck, has_row(fsck, KEY(TABLE_POOL, id)), about(ABOUT_SERVER, id),
-			"it has no pool");
+		require(fsck, has_row(fsck, KEY(TABLE_POOL, id)) || is_given_up(task, id),
+			about(ABOUT_SERVER, id), "it has no pool");
 	else if (table == TABLE_POOL || table == TABLE_SERVER_USAGE)
 		require(fsck, has_row(fsck, KEY(TABLE_SERVER, id)), about(ABOUT_SERVER, id),
 			"its pool or its totals are left");

@@ -41,8 +41,7 @@ pt_err file_allocate(struct request *request, const struct rpc_cred *cred, struc
 	TRY(sizes_refresh(request, inode));
 	if (size <= inode->size)
 		return PT_OK;
-	struct engine_space space = fleet_space(request->mds->fleet);
-	if (size <= FILE_MAX_BYTES && space.total_bytes && size - inode->size > space.free_bytes)
+	if (size <= FILE_MAX_BYTES && fleet_lacks_room(request->mds->fleet, size - inode->size))
 		return PT_ERR_NO_SPACE;
 	return file_set_attributes(request, cred, inode,
 				   &(struct attribute_change){ .has_size = true, .size = size });

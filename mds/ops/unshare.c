@@ -6,6 +6,7 @@
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 
+#define ATTEMPTS_FOR_ROOM 6
 #define FAILURE_STANDS_MS 1000
 #define UNSHARING_KEY(file, start) KEY(TABLE_UNSHARING, (file).volume, (file).inode, start)
 
@@ -207,6 +208,8 @@ static pt_err fill(struct copying *copying)
 		pt_err err = transfer_step(&job->transfer, &job->base.calls, copying->fleet,
 					   copying->task, source,
 					   choose_source(copying, copy->server), copy);
+		if (err == PT_ERR_NO_SPACE)
+			fleet_note_full(copying->fleet, copy->server);
 		if (err != PT_OK)
 			return job->transfer.source_failed ? source_failed(copying, err) : err;
 		job->transfer = (struct transfer){ 0 };
@@ -252,7 +255,8 @@ static pt_err run_unshare(struct job *job)
 		      segment_get(task, &copying.inode, copying.start, &copying.source) &&
 		      copying.source.id == copying.row.source;
 	pt_err err = wanted ? fill(&copying) : PT_OK;
-	if (err == PT_ERR_NO_SPACE)
+	/* If only its target was full, the next attempt takes another. */
+	if (err == PT_ERR_NO_SPACE && (!copying.job->filling || job->failures >= ATTEMPTS_FOR_ROOM))
 		copying.row.outcome = UNSHARING_NO_ROOM;
 	if (err != PT_OK && copying.row.outcome == UNSHARING_RUNS)
 		return err;

@@ -311,14 +311,10 @@ static void a_copy_on_write_whose_servers_fill_up_fails_and_leaves_nothing(void)
 	assert_path_holds("data/file", 0, "NEWer text");
 }
 
-static void a_copy_on_write_that_found_its_target_full_next_takes_another(void)
+static void a_copy_on_write_that_finds_its_target_full_takes_another(void)
 {
 	interrupt_copy_at(ENGINE_WRITE)->full = true;
 	data_servers_release();
-	wait_for(&writer.done);
-	assert_int_equal(writer.err, PT_ERR_NO_SPACE);
-	audit_await_rest();
-	overwrite(NULL);
 	expect_write(PT_OK);
 }
 
@@ -389,7 +385,7 @@ int main(void)
 		SCENE(a_copy_on_write_starts_again_when_its_target_has_lost_unsynced_bytes),
 		SCENE(a_copy_on_write_waits_for_all_servers_to_restart),
 		SCENE(a_copy_on_write_whose_servers_fill_up_fails_and_leaves_nothing),
-		SCENE(a_copy_on_write_that_found_its_target_full_next_takes_another),
+		SCENE(a_copy_on_write_that_finds_its_target_full_takes_another),
 		SCENE(a_copy_on_write_ends_when_its_volume_is_deleted),
 		SCENE(a_clone_of_a_source_that_cannot_be_fenced_fails),
 		SCENE(a_version_outlasts_an_outage_and_no_job_waits_for_it),
