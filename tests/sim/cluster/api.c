@@ -109,6 +109,21 @@ void api_must(const struct api_request *request, json_t **reply)
 		json_decref(body);
 }
 
+void api_insist(struct api_request request)
+{
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;; sleep_ms(200)) {
+		json_t *body;
+		unsigned status = api_send(&request, &body);
+		CHECK(status < 300 || (status == API_OBSTRUCTED && now_ms() < deadline_ms),
+		      "%s %s %s gets %u: %s", request.method, request.target, request.body, status,
+		      text_in(body, "detail"));
+		json_decref(body);
+		if (status < 300)
+			return;
+		text_format(request.key, sizeof(request.key), "%" PRIu64, tick());
+	}
+}
+
 const char *text_in(const json_t *object, const char *key)
 {
 	const char *text = json_string_value(json_object_get(object, key));

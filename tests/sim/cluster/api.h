@@ -6,6 +6,7 @@
 
 #include "tests/sim/cluster/cluster.h"
 
+#define API_OBSTRUCTED 422
 #define API_UNANSWERED 503
 
 struct api_request {
@@ -24,6 +25,9 @@ unsigned api_send(const struct api_request *request, json_t **reply);
 /* The run fails unless the request succeeds. */
 void api_must(const struct api_request *request, json_t **reply);
 #define API_MUST(reply, ...) api_must((struct api_request[]){ api_request(__VA_ARGS__) }, reply)
+/* The same, but asks anew for as long as a data server stands in the way. */
+void api_insist(struct api_request request);
+#define API_INSIST(...) api_insist(api_request(__VA_ARGS__))
 
 /* The run fails if the field is missing. */
 const char *text_in(const json_t *object, const char *key);

@@ -4,7 +4,7 @@
 #include "mds/core/row.h"
 #include "mds/fs/segment.h"
 
-enum { KV_LIVE_ROWS = 3, KV_HISTORY_ROWS = 4 };
+enum { KV_LIVE_ROWS = 3, KV_HISTORY_ROWS = 4, JOB_TEXT_SIZE = 128 };
 
 typedef void row_visitor(struct task *task, struct slice key, struct slice value, void *arg);
 
@@ -42,6 +42,23 @@ size_t audit_count_rows(uint8_t table)
 	return visit_table(table, NULL, NULL);
 }
 
+static void describe_job(struct task *task, void *text)
+{
+	struct job_row job = { 0 };
+	for (bool beyond = false; job_find(task, &job, beyond); beyond = true)
+		if (job.kind != JOB_EXPIRE_RECEIPT)
+			text_format(text, JOB_TEXT_SIZE, "the job '%s' on %" PRIu64 " is left",
+				    job.name, job.subject.first);
+}
+
+static const char *name_a_job(void)
+{
+	static char text[JOB_TEXT_SIZE];
+	text_format(text, sizeof(text), "a job is left");
+	core_peek(core_of(cluster_leader()), describe_job, text);
+	return text;
+}
+
 /* NULL if there is nothing. */
 static const char *what_is_unfinished(void)
 {
@@ -54,7 +71,7 @@ static const char *what_is_unfinished(void)
 	if (audit_count_rows(TABLE_CLIENT) > living)
 		return "a client that is gone has a row";
 	if (audit_count_rows(TABLE_JOB) > audit_count_rows(TABLE_RECEIPT))
-		return "a job is left";
+		return name_a_job();
 	const struct kv *store = core_store(core_of(leader));
 	if (kv_pending_bytes(store))
 		return "writes are pending";
@@ -281,6 +298,18 @@ struct fsck *audit_run_fsck(size_t rows_per_step)
 	return fsck;
 }
 
+/* Until its copies are written off. At rest, check_server finds such a server. */
+static bool is_known_loss(const struct fsck_finding *finding)
+{
+	for (size_t i = 0; i < DATA_SERVERS; i++) {
+		char subject[32];
+		text_format(subject, sizeof(subject), "data server ds%zu", i + 1);
+		if (cluster.data_servers[i].was_wiped && strcmp(finding->subject, subject) == 0)
+			return strstr(finding->problem, "it is lost") != NULL;
+	}
+	return false;
+}
+
 bool audit_fsck(size_t rows_per_step)
 {
 	struct fsck *fsck = audit_run_fsck(rows_per_step);
@@ -288,8 +317,9 @@ bool audit_fsck(size_t rows_per_step)
 		return false;
 	const struct fsck_report *report = fsck_report(fsck);
 	for (size_t i = 0; i < report->finding_count; i++)
-		CHECK(report->findings[i].severity != FSCK_DAMAGE, "fsck: %s: %s",
-		      report->findings[i].subject, report->findings[i].problem);
+		CHECK(report->findings[i].severity != FSCK_DAMAGE ||
+			      is_known_loss(&report->findings[i]),
+		      "fsck: %s: %s", report->findings[i].subject, report->findings[i].problem);
 	bool complete = report->state == FSCK_FINISHED && !report->totals[FSCK_UNCHECKED];
 	fsck_free(fsck);
 	return complete;

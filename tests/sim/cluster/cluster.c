@@ -175,12 +175,14 @@ struct mds_host *cluster_await_leader(void)
 static void open_node(struct mds_host *node)
 {
 	struct node_options options = node_default_options();
-	options.data_dir = "/mds";
+	uint64_t id = cluster.members[node - cluster.nodes].id;
+	text_format(node->data_dir, sizeof(node->data_dir), "/mds%" PRIu64, id);
+	options.data_dir = node->data_dir;
 	options.cluster_name = "simulated";
 	options.secret = "known to the simulated nodes";
 	options.self = cluster.members[node - cluster.nodes];
-	options.founders = cluster.members;
-	options.founder_count = cluster.shape.node_count;
+	options.founders = cluster.founders;
+	options.founder_count = id == node_number(node) ? cluster.shape.node_count : 0;
 	options.own_nfs = sim_host_address(node->host, NFS_PORT);
 	options.open_network_count = 1;
 	INVARIANT(network_parse("10.0.0.0/8", &options.open_networks[0]));
@@ -228,11 +230,24 @@ void node_crash(struct mds_host *node, enum sim_crash how, enum sim_peers_see pe
 
 void node_restart(struct mds_host *node)
 {
-	if (node->node)
+	if (node->node || node->retired)
 		return;
 	log_info("node %zu restarts", node_number(node));
 	sim_host_restart(node->host);
 	open_node(node);
+}
+
+void node_retire(struct mds_host *node)
+{
+	node_crash(node, SIM_POWER_LOSS, SIM_PEERS_SEE_SILENCE);
+	node->retired = true;
+}
+
+void node_join(struct mds_host *node, uint64_t id)
+{
+	cluster.members[node - cluster.nodes].id = id;
+	node->retired = false;
+	node_restart(node);
 }
 
 void node_freeze(struct mds_host *node)
@@ -259,6 +274,27 @@ void node_cut_off(struct mds_host *node)
 	for (size_t i = 0; i < cluster.shape.node_count; i++)
 		if (&cluster.nodes[i] != node)
 			sim_net_cut(node->host, cluster.nodes[i].host);
+}
+
+void leader_peek(void (*read)(struct task *task, void *arg), void *arg)
+{
+	core_peek(node_mds(cluster_await_leader()->node)->core, read, arg);
+}
+
+static void note_data_servers(struct task *task, void *arg UNUSED)
+{
+	for (size_t i = 0; i < DATA_SERVERS; i++) {
+		char name[16];
+		struct server server;
+		text_format(name, sizeof(name), "ds%zu", i + 1);
+		if (admin_server_find(task, name, &server, NULL) == PT_OK)
+			cluster.data_server_ids[i] = server.id;
+	}
+}
+
+void cluster_note_data_servers(void)
+{
+	leader_peek(note_data_servers, NULL);
 }
 
 void cluster_heal(void)
@@ -370,6 +406,7 @@ void cluster_start(struct cluster_shape shape)
 		member->peer = sim_host_address(cluster.nodes[i].host, PEER_PORT);
 		member->api = sim_host_address(cluster.nodes[i].host, PEER_PORT + 1);
 		text_format(member->name, sizeof(member->name), "mds%zu", i + 1);
+		cluster.founders[i] = *member;
 	}
 	for (size_t i = 0; i < shape.node_count; i++)
 		open_node(&cluster.nodes[i]);

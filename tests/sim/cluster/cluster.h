@@ -24,7 +24,9 @@ struct mds_host {
 	struct node *node; /* NULL while it is down. */
 	struct node_options options;
 	struct control control;
+	char data_dir[32];
 	bool frozen;
+	bool retired;  /* It stays down. */
 	uint64_t term; /* In which it last began to serve. */
 };
 
@@ -40,7 +42,7 @@ struct sim_cluster {
 	struct sim_world *world;
 	struct sim_host *director; /* Never fails, and keeps the test's timers. */
 	struct mds_host nodes[MAX_NODES];
-	struct member members[MAX_NODES];
+	struct member founders[MAX_NODES], members[MAX_NODES];
 	struct data_server data_servers[DATA_SERVERS];
 	uint64_t data_server_ids[DATA_SERVERS];
 	struct engine engine;
@@ -88,9 +90,16 @@ struct mds_host *cluster_await_leader(void);
 size_t node_number(const struct mds_host *node);
 void node_crash(struct mds_host *node, enum sim_crash how, enum sim_peers_see peers);
 void node_restart(struct mds_host *node);
+/* It loses power, and stays down until node_join gives it an empty directory and a new id. */
+void node_retire(struct mds_host *node);
+void node_join(struct mds_host *node, uint64_t id);
 void node_freeze(struct mds_host *node);
 void node_thaw(struct mds_host *node);
 /* From the other metadata servers only. */
 void node_cut_off(struct mds_host *node);
+/* Looks at the leader's rows, committed or not. */
+void leader_peek(void (*read)(struct task *task, void *arg), void *arg);
+/* Sets `data_server_ids` anew, after a server has been added again. */
+void cluster_note_data_servers(void);
 /* Ends every fault. */
 void cluster_heal(void);

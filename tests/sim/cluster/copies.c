@@ -8,7 +8,6 @@
 #include "tests/sim/cluster/workload.h"
 
 #define MAX_CAPTURES 4
-#define REFUSED 422 /* For a data server that is down. */
 
 struct image {
 	char path[64];
@@ -102,6 +101,8 @@ static void check_mirror(const struct image *image, const struct blob *blob,
 		server++;
 	const struct data_file *file =
 		map_get(&cluster.data_servers[server].files, slice_of_text(name));
+	if (!file && cluster.data_servers[server].was_wiped)
+		return;
 	CHECK(file, "data file %s of %s is missing", name, image->path);
 	for (size_t i = 0; i < BOUNDARIES; i++) {
 		const struct buf *window = &image->windows[i];
@@ -156,6 +157,7 @@ static void check_unchanged(struct capture *capture)
 			return;
 		CHECK(same, "%s has changed", image->path);
 		image->has_unverified = true;
+		cluster_note_data_servers();
 		if (leader->term == cluster.newest_term)
 			core_peek(node_mds(leader->node)->core, check_mirrors, image);
 		is_certain &= !image->has_unverified;
@@ -185,7 +187,7 @@ static void discard(struct capture *capture)
 
 static bool was_done(unsigned status)
 {
-	CHECK(status < 300 || status == REFUSED, "the API answers %u", status);
+	CHECK(status < 300 || status == API_OBSTRUCTED, "the API answers %u", status);
 	return status < 300;
 }
 

@@ -10,7 +10,7 @@ struct data_file {
 	char name[ENGINE_NAME_SIZE];
 	struct engine_stat stat;
 	uint64_t serial;   /* Rises with each new file, and is its place in a listing. */
-	bool created_late; /* After the metadata server may have given up on the name. */
+	bool created_late; /* After the metadata server had waited for it, and removed the name. */
 
 	uint64_t durable_size;
 	uint8_t **pages;

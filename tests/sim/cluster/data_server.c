@@ -50,7 +50,9 @@ static pt_err create(struct data_server *server, const struct data_call *call,
 	memcpy((*file)->name, call->request.name, ENGINE_NAME_SIZE);
 	(*file)->serial = ++server->last_serial;
 	(*file)->stat.ids = call->request.ids;
-	(*file)->created_late = sim_world_now_us(server->world) - call->sent_us > LATE_CREATE_US;
+	(*file)->created_late = map_get(&server->removed_early, slice_of_text((*file)->name)) &&
+				(server->clocks_have_jumped ||
+				 sim_world_now_us(server->world) - call->sent_us > LATE_CREATE_US);
 	map_put(directory_of(server, (*file)->name), slice_of_text((*file)->name), *file);
 	return PT_OK;
 }
@@ -149,6 +151,9 @@ static struct engine_result execute(const struct data_call *call, struct buf *da
 	if (server->full)
 		result.space.free_bytes = 0;
 	struct slice name = slice_of_text(request->name);
+	if (request->op == ENGINE_REMOVE && !map_get(&server->files, name) &&
+	    !map_get(&server->removed_early, name))
+		map_put(&server->removed_early, name, server);
 	if (request->op == ENGINE_REMOVE)
 		data_file_free(map_remove(directory_of(server, request->name), name));
 	struct data_file *file = map_get(directory_of(server, request->name), name);
@@ -354,6 +359,14 @@ void data_server_init(struct data_server *server, struct sim_world *world, struc
 void data_server_destroy(struct data_server *server)
 {
 	stop(server);
+	data_server_wipe(server);
+}
+
+void data_server_wipe(struct data_server *server)
+{
+	server->was_wiped = true;
+	while (map_pop(&server->removed_early))
+		continue;
 	for (struct data_file *file; (file = map_pop(&server->files));)
 		data_file_free(file);
 	for (struct data_file *file; (file = map_pop(&server->markers));)

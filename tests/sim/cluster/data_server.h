@@ -16,12 +16,15 @@ struct engine sim_engine(struct sim_world *world);
 struct data_server {
 	struct sim_world *world;
 	struct sim_host *host;
-	struct map files;    /* By name. */
-	struct map markers;  /* Apart, so that `files` has only data files. */
+	struct map files;	  /* By name. */
+	struct map markers;	  /* Apart, so that `files` has only data files. */
+	struct map removed_early; /* Names whose REMOVE found no file. */
+	bool was_wiped;
 	bool copies_locally; /* Or else ENGINE_COPY is unsupported. */
 
 	/* Faults, which the test sets. A late call takes effect even if its caller has gone. */
-	bool full; /* Writes and copies find no space, and probes report none. */
+	bool full;		 /* Writes and copies find no space, and probes report none. */
+	bool clocks_have_jumped; /* So that a REMOVE may not wait for a late CREATE. */
 	unsigned lost_percent, lost_reply_percent, late_percent;
 	uint64_t max_late_ms;
 	unsigned ops_to_hold;	   /* OP_BITs: these calls wait for data_server_release. */
@@ -43,6 +46,7 @@ void data_server_destroy(struct data_server *server);
 /* A power loss: unsynced writes and waiting calls are forgotten. */
 void data_server_crash(struct data_server *server, enum sim_peers_see peers);
 void data_server_restart(struct data_server *server);
+void data_server_wipe(struct data_server *server);
 /* The sizes of its data files, added up. */
 uint64_t data_server_bytes(const struct data_server *server);
 /* Runs the calls that were held. */

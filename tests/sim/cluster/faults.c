@@ -8,6 +8,7 @@
 #define MAX_GAP_MS 800
 #define MIN_CALM_MS 600
 #define MAX_CALM_MS 3000
+#define MAX_CLOCK_ERROR_MS (INT64_C(20) * 60 * 1000)
 #define LONG_RUN_MS 20000
 
 static struct mds_host *pick_node(void)
@@ -123,6 +124,31 @@ static void slow_down_disk(void)
 	sim_host_set_disk_delay(node->host, (struct sim_range){ 1000, 100000 });
 }
 
+static bool clocks_differ;
+
+/* By less than the hour for which an idempotency key is remembered. */
+static void jump_wall_clock(void)
+{
+	struct sim_host *host = chance(70) ? pick_node()->host : pick_data_server()->host;
+	uint64_t reach_ms = chance(50) ? 10000 : MAX_CLOCK_ERROR_MS;
+	int64_t offset_ms = (int64_t)random_below(2 * reach_ms) - (int64_t)reach_ms;
+	log_info("FAULT: the wall clock of %s is off by %" PRId64 " ms",
+		 address_format_ip((struct address[]){ sim_host_address(host, 0) }).text,
+		 offset_ms);
+	sim_host_set_wall_offset(host, offset_ms);
+	clocks_differ = true;
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		cluster.data_servers[i].clocks_have_jumped = true;
+}
+
+/* To the latest time that any has shown, or a job could be due minutes from now. */
+static void set_wall_clocks(void)
+{
+	for (size_t i = 0; clocks_differ && i < cluster.shape.node_count; i++)
+		sim_host_set_wall_offset(cluster.nodes[i].host, MAX_CLOCK_ERROR_MS);
+	clocks_differ = false;
+}
+
 /* Its client goes on, unaware. Once its lease is over it is let back in, and must harm nothing. */
 static struct {
 	struct user *user;
@@ -133,12 +159,9 @@ static uint64_t doom_ends_ms;
 
 static void doom_user(void)
 {
-	struct user *user = user_at(1 + random_below(user_count() - 1));
-	for (size_t i = 0; i < user_count(); i++)
-		if (user_at(i)->doomed || user->spared)
-			return;
-	log_info("FAULT: user %zu is doomed", user->number);
-	user->doomed = true;
+	struct user *user = user_doom();
+	if (!user)
+		return;
 	if (chance(50)) {
 		user_vanish(user);
 		return;
@@ -160,6 +183,7 @@ static void (*const faults[])(void) = {
 	freeze_node,	   cut_off_node,      cut_links,
 	reset_connections, crash_data_server, lose_and_delay_data_calls,
 	doom_user,	   slow_down_disk,    hand_over,
+	jump_wall_clock,
 };
 
 struct mix {
@@ -260,9 +284,8 @@ void faults_strike(struct fault_quota quota)
 		calm(&span);
 	}
 	cluster_heal();
-	for (size_t i = 0; i < user_count(); i++)
-		if (user_at(i)->doomed)
-			user_vanish(user_at(i));
+	set_wall_clocks();
+	users_end_doomed();
 }
 
 void faults_strike_for(uint64_t ms)

@@ -180,6 +180,69 @@ static void look_up_any(struct user *user)
 	look_up(user, name_of(user_at(random_below(user_count()))), &(struct outcome){ 0 });
 }
 
+/* Appends a short page's names, and returns whether there may be more. */
+static bool list_page(struct user *user, const struct client_handle *directory, READDIR4args *args,
+		      struct buf *names)
+{
+	struct buf data = { 0 };
+	struct outcome outcome = { .data = &data };
+	struct compound compound = { 0 };
+	compound_put_handle(&compound, directory);
+	XDR_PUT(compound_op(&compound, OP_READDIR), READDIR4args, args);
+	user_compound(user, &outcome, &compound);
+	bool more = succeeded(user, &outcome, "list a directory");
+	struct reader in = reader_of(buf_slice(&data));
+	if (more) {
+		read_bytes(&in, 16); /* Two operations, each with its status. */
+		memcpy(args->cookieverf, read_bytes(&in, NFS4_VERIFIER_SIZE).data,
+		       NFS4_VERIFIER_SIZE);
+		while (read_u32(&in)) {
+			args->cookie = read_u64(&in);
+			buf_put_sized(names, codec_read_opaque(&in, NFS4_MAX_NAME_BYTES));
+			read_bytes(&in, 4 * (size_t)read_u32(&in));
+			codec_read_opaque(&in, 0);
+		}
+		more = !read_u32(&in);
+		CHECK(reader_done(&in), "a READDIR's reply is malformed");
+	}
+	buf_free(&data);
+	return more;
+}
+
+static size_t times_listed(const struct buf *names, const struct name *name)
+{
+	size_t times = 0;
+	for (struct reader in = reader_of(buf_slice(names)); in.rest.len;)
+		times += slice_equal(read_sized(&in, NFS4_MAX_NAME_BYTES),
+				     slice_of_text(name->text));
+	return times;
+}
+
+/* No name is listed twice, and one that was left alone meanwhile is listed if it exists. */
+static void list_under_change(struct user *user)
+{
+	size_t seen[MAX_USERS][NAMES_PER_USER];
+	const struct client_handle *directory = &model.directories[random_below(DIRECTORIES)];
+	READDIR4args args = { .dircount = 128, .maxcount = 128 };
+	struct buf names = { 0 };
+	for (size_t owner = 0; owner < MAX_USERS; owner++)
+		for (size_t i = 0; i < NAMES_PER_USER; i++)
+			seen[owner][i] = model.names[owner][i].seen;
+	while (list_page(user, directory, &args, &names))
+		sleep_ms(random_below(30));
+	for (size_t owner = 0; owner < MAX_USERS && !user->doomed; owner++)
+		for (size_t i = 0; i < NAMES_PER_USER; i++) {
+			const struct name *name = &model.names[owner][i];
+			size_t times = times_listed(&names, name);
+			bool is_here = name->directory == directory && meaning(name);
+			CHECK(seen[owner][i] == name->count - 1 ? times == is_here : times <= 1,
+			      "user %zu finds %s listed %zu times", user->number, name->text,
+			      times);
+		}
+	model.judged++;
+	buf_free(&names);
+}
+
 static void check_links(struct user *user, const struct object *object)
 {
 	struct outcome outcome = { 0 };
@@ -199,8 +262,9 @@ static void check_own_links(struct user *user)
 static void work(void *user)
 {
 	static void (*const operations[])(struct user *) = {
-		create_file, create_file, make_directory, link_file,   rename_any,  rename_any,
-		remove_any,  remove_any,  look_up_any,	  look_up_any, look_up_any, check_own_links,
+		create_file, create_file,     make_directory,	 link_file,   rename_any,
+		rename_any,  remove_any,      remove_any,	 look_up_any, look_up_any,
+		look_up_any, check_own_links, list_under_change,
 	};
 	while (keeps_working(user))
 		operations[random_below(ARRAY_LEN(operations))](user);

@@ -15,6 +15,16 @@ void set_local_to(size_t server, const char *networks)
 	API_MUST(NULL, "PATCH /v1/data-servers/ds%zu {'local_to':[%s]}", server + 1, networks);
 }
 
+void readdress(size_t server)
+{
+	API_MUST(NULL,
+		 "PATCH /v1/data-servers/ds%zu "
+		 "{'advertise':['tcp://10.0.1.%zu:%d','rdma://10.0.1.%zu']}",
+		 server + 1, server + 1, DATA_SERVER_PORT, server + 1);
+	sleep_ms(random_below(500));
+	API_MUST(NULL, "PATCH /v1/data-servers/ds%zu {'advertise':[]}", server + 1);
+}
+
 void set_label(size_t server, const char *key, const char *value)
 {
 	API_MUST(NULL, "PATCH /v1/data-servers/ds%zu {'labels':{'%s':'%s'}}", server + 1, key,
@@ -30,11 +40,6 @@ void demand(const char *path, const char *fields)
 {
 	cluster.has_objectives = true;
 	API_MUST(NULL, "PUT /v1/objectives {'path':'%s',%s}", path, fields);
-}
-
-static void peek(void (*read)(struct task *task, void *arg), void *arg)
-{
-	core_peek(node_mds(cluster_await_leader()->node)->core, read, arg);
 }
 
 struct blob_search {
@@ -57,7 +62,7 @@ static void find_blob(struct task *task, void *arg)
 struct blob blob_at(const char *path, uint64_t offset)
 {
 	struct blob_search search = { .path = path, .offset = offset };
-	peek(find_blob, &search);
+	leader_peek(find_blob, &search);
 	return search.blob;
 }
 
@@ -88,7 +93,7 @@ static void get_usages(struct task *task, void *usages)
 struct server_usage usage_of(size_t server)
 {
 	struct server_usage usages[DATA_SERVERS];
-	peek(get_usages, usages);
+	leader_peek(get_usages, usages);
 	return usages[server];
 }
 
@@ -111,7 +116,7 @@ void await_objectives(void)
 {
 	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;; sleep_ms(97)) {
 		uint64_t unmet = 0;
-		peek(find_unmet, &unmet);
+		leader_peek(find_unmet, &unmet);
 		if (!unmet)
 			return;
 		CHECK(now_ms() < deadline_ms, "blob %" PRIu64 " does not reach its objective",

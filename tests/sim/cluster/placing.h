@@ -7,6 +7,8 @@
 
 void set_duty(size_t server, const char *duty);
 void set_local_to(size_t server, const char *networks);
+/* Gives it a new device id, twice. */
+void readdress(size_t server);
 void set_label(size_t server, const char *key, const char *value);
 void configure(const char *name, const char *value);
 /* Sets an objective, as in demand("/data/dir", "'copies':1"). */

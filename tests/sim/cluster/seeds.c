@@ -64,6 +64,10 @@ struct seeds_outcome seeds_run(const struct seeds *seeds, void *totals)
 	assert_ptr_not_equal(shared, MAP_FAILED);
 	for (uint64_t seed = first; seed < end; seed++)
 		outcome.failures += !seed_passes(seed, seeds->run, shared);
+	for (; outcome.is_default && outcome.count < 4 * seeds->default_count &&
+	       seeds->wants_more && seeds->wants_more(shared);
+	     outcome.count++)
+		outcome.failures += !seed_passes(end++, seeds->run, shared);
 	for (const uint64_t *seed = seeds->once_failed; outcome.is_default && *seed; seed++)
 		if (*seed >= end) {
 			outcome.failures += !seed_passes(*seed, seeds->run, shared);

@@ -10,6 +10,8 @@ struct seeds {
 	const uint64_t *once_failed;
 	void (*run)(uint64_t seed, void *totals);
 	size_t totals_size;
+	/* Optional. While it says so, a default run goes on, for up to four times as long. */
+	bool (*wants_more)(const void *totals);
 };
 
 struct seeds_outcome {

@@ -1,4 +1,6 @@
 /* What random runs have found, as scripts: a seed repeats only with the same code. */
+#include "tests/sim/cluster/losses.h"
+#include "tests/sim/cluster/placing.h"
 #include "tests/sim/cluster/scene.h"
 
 /* Its layout of the mirrored first segment is recalled before it gets one of the next. If it left
@@ -14,10 +16,47 @@ static void a_writer_that_misses_recalls_gets_past_its_first_segment(void)
 	file_close(file);
 }
 
+static void allocating_does_not_take_silent_servers_for_full(void)
+{
+	struct user *user = user_new((struct client_options){ .minor_version = 2 });
+	struct open_file file = file_open(user, "file");
+	struct compound compound = { 0 };
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		sim_net_isolate(cluster.data_servers[i].host);
+	sleep_ms(5000);
+	compound_put_handle(&compound, &file.handle);
+	COMPOUND_ADD(&compound, ALLOCATE, .aa_stateid = file_stateid(file.file), .aa_length = KIB);
+	user_expect(user, &compound, NFS4_OK, "allocate", NULL);
+	assert_int_equal(file_size(file), KIB);
+	file_close(file);
+}
+
+/* It stays listed, without a pool, while it has the only copy of something. */
+static void fsck_accepts_a_server_that_is_given_up(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/data {'copies':1}");
+	name_put("file", 0, "bytes");
+	audit_await_rest();
+	struct blob blob = blob_at("/data/file", 0);
+	size_t server = server_of(&blob.copies[0]);
+	data_server_crash(&cluster.data_servers[server], SIM_PEERS_SEE_RESET);
+	data_server_wipe(&cluster.data_servers[server]);
+	sleep_ms(3000);
+	API_MUST(NULL, "DELETE /v1/data-servers/ds%zu?lost=true", server + 1);
+	struct fsck *fsck = audit_run_fsck(256);
+	for (size_t i = 0; i < fsck_report(fsck)->finding_count; i++)
+		assert_string_not_equal(fsck_report(fsck)->findings[i].problem, "it has no pool");
+	fsck_free(fsck);
+	name_remove(alice, "file");
+	losses_replace_given_up(server);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SCENE(a_writer_that_misses_recalls_gets_past_its_first_segment),
+		SCENE(allocating_does_not_take_silent_servers_for_full),
+		SCENE(fsck_accepts_a_server_that_is_given_up),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

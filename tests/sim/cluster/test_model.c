@@ -88,7 +88,8 @@ static void the_cluster_agrees_with_the_model(void **state UNUSED)
 {
 	struct forest_totals totals;
 	struct seeds_outcome outcome = seeds_run(
-		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_seed, sizeof(totals) }, &totals);
+		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_seed, sizeof(totals), NULL },
+		&totals);
 	uint64_t count = outcome.count;
 	print_message("totals: seeds=%" PRIu64 " files_compared=%" PRIu64 " versions=%" PRIu64
 		      " differences=%" PRIu64 " promises_of_space=%" PRIu64 " rollbacks=%" PRIu64

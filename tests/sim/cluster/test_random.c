@@ -6,35 +6,48 @@
 
 #include <cmocka.h>
 
+#include "mds/core/tables.h"
 #include "tests/sim/cluster/audit.h"
 #include "tests/sim/cluster/faults.h"
 #include "tests/sim/cluster/fiber.h"
+#include "tests/sim/cluster/losses.h"
+#include "tests/sim/cluster/reach.h"
 #include "tests/sim/cluster/seeds.h"
 #include "tests/sim/cluster/workload.h"
 
-#define DEFAULT_SEEDS 60
+#define DEFAULT_SEEDS 64
 #define OPERATIONS 1000
 #define OPERATIONS_PER_FAULT 200
 
 /* test_found.c has what they showed. */
-static const uint64_t once_failed[] = { 59, 0 };
+static const uint64_t once_failed[] = { 10, 17, 42, 49, 53, 59, 79, 0 };
 
-static const struct workload *const workloads[] = { &names_workload, &data_workload,
-						    &locks_workload, &copies_workload,
-						    &moves_workload };
+static const struct {
+	const struct workload *workload;
+	const char *judges;
+	uint64_t least; /* For each seed, on average. */
+} workloads[] = {
+	{ &names_workload, "names", 30 },  { &data_workload, "reads", 30 },
+	{ &locks_workload, "locks", 30 },  { &copies_workload, "copies", 5 },
+	{ &moves_workload, "moves", 1 },   { &attributes_workload, "attributes", 5 },
+	{ &visits_workload, "visits", 2 }, { &volumes_workload, "volumes", 1 },
+	{ &upkeep_workload, "chores", 1 },
+};
 
 struct totals {
 	uint64_t judged[ARRAY_LEN(workloads)];
 	uint64_t operations, faults, leader_changes, simulated_ms;
 	uint64_t checkpoints, resends, recalls, late_calls, fenced_calls;
 	uint64_t direct_bytes, relayed_bytes;
-	uint64_t complete_fscks;
+	uint64_t complete_fscks, losses;
+	struct reach reach;
 };
 
 static void add_users(void)
 {
+	bool has_unfixed = cluster.shape.seed % 8 != 1 && chance(75);
 	for (uint64_t count = 3 + random_below(3); count > 0; count--) {
-		bool unfixed = chance(30);
+		bool unfixed = has_unfixed && chance(45);
 		/* Linux writes the tails of mirrored segments through the relay. */
 		const char *sound = chance(35) ? "Linux 6.17.0" : NULL;
 		struct user *user = user_new((struct client_options){
@@ -80,36 +93,61 @@ static void add_up(struct totals *totals)
 	}
 }
 
+/* A foreign client may be given one mirror, and the administrator may ask for one copy. */
+static bool data_stays_mirrored(void)
+{
+	for (size_t i = 0; i < user_count(); i++)
+		if (user_at(i)->options.implementation)
+			return false;
+	return cluster.shape.copies > 1 && !moves_are_on();
+}
+
+/* Then not even a job that forgets an idempotency key is left. */
+static void let_a_day_pass(void)
+{
+	for (size_t i = 0; i < cluster.shape.node_count; i++)
+		sim_host_set_wall_offset(cluster.nodes[i].host, INT64_C(24) * 3600 * 1000);
+	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS;
+	     !cluster_leader() || audit_count_rows(TABLE_JOB); sleep_ms(97))
+		CHECK(now_ms() < deadline_ms, "a day later, a job is left");
+}
+
 static uint64_t run_seed(uint64_t seed, struct totals *totals)
 {
 	static const size_t node_counts[] = { 3, 3, 3, 5, 1 };
+	reach_count_in(&totals->reach);
 	cluster_start((struct cluster_shape){
 		.seed = seed, .node_count = node_counts[seed % 5], .copies = 1 + seed % 2 });
 	sim_world_set_latency(cluster.world, (struct sim_range){ 50, chance(30) ? 10000 : 500 });
 	add_users();
 	size_t workers = user_count();
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-		workloads[i]->prepare(user_at(0));
+		workloads[i].workload->prepare(user_at(0));
 	uint64_t operations = seeds_setting("PONTOON_SIM_OPERATIONS", OPERATIONS);
 	workloads_start(operations);
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
 		for (size_t user = 0; user < workers; user++)
-			fiber_spawn(workloads[i]->work, user_at(user));
+			fiber_spawn(workloads[i].workload->work, user_at(user));
 	fiber_spawn(keep_checking, totals);
 	uint64_t operations_before = cluster.operations;
 	faults_strike((struct fault_quota){ .operations = operations,
 					    .faults = operations / OPERATIONS_PER_FAULT });
+	if (data_stays_mirrored())
+		totals->losses += losses_strike();
 	totals->operations += cluster.operations - operations_before;
 	workloads_stop();
 	run_until(work_is_over, "the users' last calls");
+	users_end_doomed();
 	moves_finish();
 	audit_cluster();
 
 	struct user *auditor = user_new((struct client_options){ 0 });
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-		totals->judged[i] += workloads[i]->verify(auditor);
+		totals->judged[i] += workloads[i].workload->verify(auditor);
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-		workloads[i]->release();
+		workloads[i].workload->release();
+	if (chance(10))
+		let_a_day_pass();
 	audit_cluster();
 	add_up(totals);
 	uint64_t trace = sim_world_trace(cluster.world);
@@ -123,38 +161,43 @@ static void run_and_add_up(uint64_t seed, void *totals)
 	run_seed(seed, totals);
 }
 
+static bool has_gaps(const void *totals)
+{
+	return reach_gaps(&((const struct totals *)totals)->reach, false) > 0;
+}
+
 /* The faults must be neither so heavy that nothing is done, nor miss what they aim at. */
 static void expect_coverage(const struct totals *totals, uint64_t seeds)
 {
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-		assert_true(totals->judged[i] > (workloads[i] == &moves_workload    ? 1
-						 : workloads[i] == &copies_workload ? 5
-										    : 30) *
-							seeds);
+		assert_true(totals->judged[i] > workloads[i].least * seeds);
+	assert_int_equal(reach_gaps(&totals->reach, true), 0);
 	assert_true(totals->leader_changes > seeds && totals->resends > seeds &&
 		    totals->recalls > seeds);
 	assert_true(totals->checkpoints && totals->late_calls && totals->fenced_calls);
-	assert_true(totals->direct_bytes && totals->relayed_bytes);
+	assert_true(totals->losses && totals->direct_bytes && totals->relayed_bytes);
 	assert_true(totals->complete_fscks > seeds);
 }
 
 static void the_cluster_keeps_its_promises_under_faults(void **state UNUSED)
 {
 	struct totals totals;
-	struct seeds_outcome outcome = seeds_run(
-		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_and_add_up, sizeof(totals) },
-		&totals);
+	struct seeds_outcome outcome =
+		seeds_run(&(struct seeds){ DEFAULT_SEEDS, once_failed, run_and_add_up,
+					   sizeof(totals), has_gaps },
+			  &totals);
 	uint64_t count = outcome.count;
 	print_message("totals: seeds=%" PRIu64 " operations=%" PRIu64 " faults=%" PRIu64
 		      " leader_changes=%" PRIu64 " late_calls=%" PRIu64
 		      " simulated_seconds=%" PRIu64 "\n",
 		      count, totals.operations, totals.faults, totals.leader_changes,
 		      totals.late_calls, totals.simulated_ms / 1000);
-	print_message("judged %" PRIu64 " names, %" PRIu64 " reads, %" PRIu64 " locks, %" PRIu64
-		      " copies; %" PRIu64 " checkpoints installed, %" PRIu64 " resends, %" PRIu64
-		      " recalls, %" PRIu64 " fenced calls\n",
-		      totals.judged[0], totals.judged[1], totals.judged[2], totals.judged[3],
-		      totals.checkpoints, totals.resends, totals.recalls, totals.fenced_calls);
+	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
+		print_message("%" PRIu64 " %s, ", totals.judged[i], workloads[i].judges);
+	print_message("%" PRIu64 " losses, %" PRIu64 " checkpoints installed, %" PRIu64
+		      " resends, %" PRIu64 " recalls, %" PRIu64 " fenced calls\n",
+		      totals.losses, totals.checkpoints, totals.resends, totals.recalls,
+		      totals.fenced_calls);
 	assert_int_equal(outcome.failures, 0);
 	if (outcome.is_default)
 		expect_coverage(&totals, count);

@@ -1,5 +1,7 @@
 #include "tests/sim/cluster/user.h"
 
+#include "client/inode.h"
+#include "common/log.h"
 #include "tests/sim/cluster/raw.h"
 
 static struct user users[MAX_USERS];
@@ -54,6 +56,20 @@ pt_err user_compound(struct user *user, struct outcome *outcome, struct compound
 	return call_await(user, outcome);
 }
 
+void user_expect(struct user *user, struct compound *compound, nfsstat4 status, const char *what,
+		 struct buf *results)
+{
+	struct outcome outcome = { .data = results };
+	user_compound(user, &outcome, compound);
+	CHECK(outcome.status == status, "user %zu tries to %s, and gets NFS status %d, not %d",
+	      user->number, what, outcome.status, status);
+}
+
+stateid4 file_stateid(const struct client_file *file)
+{
+	return file->stateid;
+}
+
 bool succeeded(const struct user *user, const struct outcome *outcome, const char *what)
 {
 	CHECK(outcome->err == PT_OK || user->doomed, "user %zu cannot %s: %s (NFS status %d)",
@@ -78,6 +94,7 @@ struct user *user_new(struct client_options options)
 	for (size_t i = 0; i < options.servers.count; i++)
 		options.servers.addresses[i] = sim_host_address(cluster.nodes[i].host, NFS_PORT);
 	options.data_timeout_ms = CALL_TIMEOUT_MS;
+	user->options = options;
 	user->client = client_new(sim_host_env(user->host), &options);
 	struct outcome found = { 0 };
 	CALL(user, &found, client_lookup, user->client, NULL, VOLUME_NAME);
@@ -113,6 +130,32 @@ void user_vanish(struct user *user)
 	struct outcome *outcome;
 	LIST_FOREACH(outcome, &user->calls, link)
 		outcome->done = true;
+}
+
+void user_reboot(struct user *user)
+{
+	log_info("user %zu reboots", user->number);
+	sim_host_crash(user->host, SIM_POWER_LOSS, SIM_PEERS_SEE_SILENCE);
+	client_free(user->client);
+	user->client = client_new(sim_host_restart(user->host), &user->options);
+}
+
+struct user *user_doom(void)
+{
+	struct user *user = &users[1 + random_below(count - 1)];
+	for (size_t i = 0; i < count; i++)
+		if (users[i].doomed || user->spared)
+			return NULL;
+	log_info("FAULT: user %zu is doomed", user->number);
+	user->doomed = true;
+	return user;
+}
+
+void users_end_doomed(void)
+{
+	for (size_t i = 0; i < count; i++)
+		if (users[i].doomed)
+			user_vanish(&users[i]);
 }
 
 void users_free(void)

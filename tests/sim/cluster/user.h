@@ -11,6 +11,7 @@ struct user {
 	size_t number;
 	struct sim_host *host;
 	struct client *client; /* NULL once it has vanished. */
+	struct client_options options;
 	struct client_handle root;
 	/* It has vanished, or is being kept from the servers for longer than its lease. Nothing is
 	 * promised to it any more. */
@@ -41,6 +42,12 @@ size_t user_count(void);
 struct user *user_at(size_t index);
 /* As if its machine had lost power. Calls end at once with PT_ERR_DISCONNECTED. */
 void user_vanish(struct user *user);
+/* A new client on the same host, with the same options. What the old one held is abandoned. */
+void user_reboot(struct user *user);
+/* Marks a random user as doomed. Returns NULL if one is already, or that user is spared. The first
+ * user is never chosen. */
+struct user *user_doom(void);
+void users_end_doomed(void);
 const struct client_stats *user_stats(const struct user *user);
 void users_free(void);
 
@@ -53,6 +60,10 @@ bool call_begin(struct user *user, struct outcome *outcome);
 void call_done(void *outcome, const struct client_result *result);
 pt_err call_await(struct user *user, struct outcome *outcome);
 pt_err user_compound(struct user *user, struct outcome *outcome, struct compound *compound);
+/* The run fails unless the COMPOUND ends with `status`. `results` may be NULL. */
+void user_expect(struct user *user, struct compound *compound, nfsstat4 status, const char *what,
+		 struct buf *results);
+stateid4 file_stateid(const struct client_file *file);
 
 /* Returns whether the call succeeded, which it must have unless the user is doomed. */
 bool succeeded(const struct user *user, const struct outcome *outcome, const char *what);
