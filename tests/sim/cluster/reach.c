@@ -3,12 +3,15 @@
 #include <stdio.h>
 
 #include "mds/nfs/operations.h"
+#include "mds/ops/io.h"
 
 /* The linker's --wrap gives these names their meaning. */
 __typeof__(operation_run) real_operation_run __asm__("__real_operation_run");
 __typeof__(operation_run) counted_operation_run __asm__("__wrap_operation_run");
 __typeof__(jobs_register) real_jobs_register __asm__("__real_jobs_register");
 __typeof__(jobs_register) counted_jobs_register __asm__("__wrap_jobs_register");
+__typeof__(file_relay_write) real_relay_write __asm__("__real_file_relay_write");
+__typeof__(file_relay_write) counted_relay_write __asm__("__wrap_file_relay_write");
 
 /* What a random run cannot cause, and the test that does. */
 static const char *const tested_elsewhere[JOB_KIND_COUNT] = {
@@ -31,6 +34,14 @@ nfs_status counted_operation_run(struct compound *c, const struct operation *ope
 	bool is_always_refused = operation->number == OP_SET_SSV;
 	counts->operations[operation->number] += status.code == NFS4_OK || is_always_refused;
 	return status;
+}
+
+pt_err counted_relay_write(struct request *request, const struct relay_pass *pass,
+			   struct inode *inode, uint64_t offset, struct slice data, size_t *written)
+{
+	pt_err err = real_relay_write(request, pass, inode, offset, data, written);
+	counts->relay_writes += err == PT_OK;
+	return err;
 }
 
 static pt_err counted_step(struct job *job)
@@ -66,10 +77,11 @@ size_t reach_gaps(const struct reach *reach, bool prints_them)
 		bool is_gap = !reach->jobs[kind] && !tested_elsewhere[kind];
 		if (is_gap && prints_them)
 			printf("no run finishes a job of kind %zu (mds/core/jobs.h): cause one in "
-			       "a "
-			       "workload, or name its test in tests/sim/cluster/reach.c\n",
+			       "a workload, or name its test in tests/sim/cluster/reach.c\n",
 			       kind);
 		gaps += is_gap;
 	}
-	return gaps;
+	if (!reach->relay_writes && prints_them)
+		printf("no run writes through the relay\n");
+	return gaps + !reach->relay_writes;
 }

@@ -8,6 +8,7 @@
 struct reach {
 	uint64_t operations[OP_REMOVEXATTR + 1]; /* That succeeded. */
 	uint64_t jobs[JOB_KIND_COUNT];		 /* That finished. */
+	uint64_t relay_writes;			 /* That succeeded. */
 };
 
 /* Call it before cluster_start. */

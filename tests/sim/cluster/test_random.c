@@ -93,11 +93,11 @@ static void add_up(struct totals *totals)
 	}
 }
 
-/* A foreign client may be given one mirror, and the administrator may ask for one copy. */
+/* An unfixed client may be given one mirror, and the administrator may ask for one copy. */
 static bool data_stays_mirrored(void)
 {
 	for (size_t i = 0; i < user_count(); i++)
-		if (user_at(i)->options.implementation)
+		if (user_at(i)->options.merges_blindly)
 			return false;
 	return cluster.shape.copies > 1 && !moves_are_on();
 }
@@ -188,10 +188,10 @@ static void the_cluster_keeps_its_promises_under_faults(void **state UNUSED)
 			  &totals);
 	uint64_t count = outcome.count;
 	print_message("totals: seeds=%" PRIu64 " operations=%" PRIu64 " faults=%" PRIu64
-		      " leader_changes=%" PRIu64 " late_calls=%" PRIu64
+		      " leader_changes=%" PRIu64 " late_calls=%" PRIu64 " relay_writes=%" PRIu64
 		      " simulated_seconds=%" PRIu64 "\n",
 		      count, totals.operations, totals.faults, totals.leader_changes,
-		      totals.late_calls, totals.simulated_ms / 1000);
+		      totals.late_calls, totals.reach.relay_writes, totals.simulated_ms / 1000);
 	for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
 		print_message("%" PRIu64 " %s, ", totals.judged[i], workloads[i].judges);
 	print_message("%" PRIu64 " losses, %" PRIu64 " checkpoints installed, %" PRIu64
