@@ -1,12 +1,9 @@
-/* main.c: pontoon-ds's command line and configuration. */
+/* main.c: pontoon-ds's command line. */
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
-#include <strings.h>
 
-#include "common/config.h"
-#include "common/log.h"
-#include "dataplane/server/server.h"
+#include "dataplane/server/settings.h"
 #include "dataplane/server/store.h"
 
 #define EXIT_USAGE 2
@@ -27,54 +24,6 @@ static const char usage[] =
 	"  io            auto (default), uring or threads\n"
 	"  log_level     debug, info (default), warn or error\n"
 	"  allow_drills  true lets `pontoon drill data-server` kill it (default: false)\n";
-
-struct settings {
-	struct server_config server;
-	enum log_level log_level;
-};
-
-static const char *const io_names[] = { "auto", "uring", "threads", NULL };
-static const char *const level_names[] = { "debug", "info", "warn", "error", NULL };
-
-static int find_word(const char *word, const char *const *words)
-{
-	for (int i = 0; words[i]; i++)
-		if (strcasecmp(word, words[i]) == 0)
-			return i;
-	return -1;
-}
-
-static pt_err parse_io(void *field, const char *key UNUSED, const char *value, struct error *error)
-{
-	int mode = find_word(value, io_names);
-	if (mode < 0)
-		return error_set(error, PT_ERR_INVALID, "\"%s\" is not auto, uring or threads",
-				 value);
-	*(enum disk_mode *)field = (enum disk_mode)mode;
-	return PT_OK;
-}
-
-static pt_err parse_log_level(void *field, const char *key UNUSED, const char *value,
-			      struct error *error)
-{
-	int level = find_word(value, level_names);
-	if (level < 0)
-		return error_set(error, PT_ERR_INVALID, "\"%s\" is not debug, info, warn or error",
-				 value);
-	*(enum log_level *)field = (enum log_level)level;
-	return PT_OK;
-}
-
-static const struct config_key keys[] = {
-	{ "listen", CONFIG_ADDRESS, CONFIG_FIELD(struct settings, server.listen),
-	  .required = true },
-	{ "data_dir", CONFIG_TEXT, CONFIG_FIELD(struct settings, server.data_dir),
-	  .required = true },
-	{ "io", CONFIG_CUSTOM, CONFIG_FIELD(struct settings, server.io), .parse = parse_io },
-	{ "log_level", CONFIG_CUSTOM, CONFIG_FIELD(struct settings, log_level),
-	  .parse = parse_log_level },
-	{ "allow_drills", CONFIG_BOOL, CONFIG_FIELD(struct settings, server.allow_drills) },
-};
 
 struct process {
 	struct env *env;
@@ -111,17 +60,14 @@ static pt_err serve(const struct server_config *config, struct error *error)
 
 static pt_err run(const char *config_path, bool check_only, struct error *error)
 {
-	struct settings settings = { .log_level = LOG_LEVEL_INFO };
-	TRY(config_load(config_path, keys, ARRAY_LEN(keys), &settings, error));
+	struct ds_settings settings;
+	TRY(ds_settings_load(config_path, &settings, error));
 	log_set_level(settings.log_level);
 	if (!check_only)
 		return serve(&settings.server, error);
 	TRY(store_check(settings.server.data_dir, error));
-	printf("# The file is valid. These settings are in force:\n"
-	       "listen = %s\ndata_dir = %s\nio = %s\nlog_level = %s\nallow_drills = %s\n",
-	       address_format(&settings.server.listen).text, settings.server.data_dir,
-	       io_names[settings.server.io], level_names[settings.log_level],
-	       settings.server.allow_drills ? "true" : "false");
+	puts("# The file is valid. These settings are in force:");
+	ds_settings_print(&settings, stdout);
 	return PT_OK;
 }
 

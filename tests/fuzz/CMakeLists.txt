@@ -26,7 +26,7 @@ endfunction()
 
 fuzzer(api 200)
 fuzzer(compound 300)
-fuzzer(config 5000 pt_cli pt_plugin)
+fuzzer(config 5000 pt_cli pt_plugin pt_data_server)
 fuzzer(data_server 500 pt_data_server)
 fuzzer(peer 3000)
 fuzzer(replies 5000)

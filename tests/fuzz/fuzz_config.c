@@ -5,13 +5,14 @@
 #include "cli/frame.h"
 #include "common/config.h"
 #include "dataplane/nfs3/link.h"
+#include "dataplane/server/settings.h"
 #include "layouts/merging.h"
 #include "mds/blobs/blob.h"
 #include "mds/blobs/marker.h"
 #include "mds/config.h"
 #include "tests/fuzz/fuzz.h"
 
-enum kind { MDS_FILE, CLIENT_FILE, TEXT, KINDS };
+enum kind { MDS_FILE, CLIENT_FILE, TEXT, DS_FILE, KINDS };
 
 pt_err __wrap_engine_set_load(struct engine_set *set, const char *path, struct error *error);
 
@@ -58,6 +59,17 @@ static bool load_client_file(struct slice bytes)
 	bool loaded = explained(cli_use_config(&cli, file_of(bytes), &error), &error);
 	cli_disconnect(&cli);
 	return loaded;
+}
+
+static bool load_ds_file(struct slice bytes)
+{
+	static struct ds_settings settings;
+	struct error error = { 0 };
+	if (!explained(ds_settings_load(file_of(bytes), &settings, &error), &error))
+		return false;
+	FILE *nowhere = fopen("/dev/null", "we");
+	ds_settings_print(&settings, nowhere);
+	return fclose(nowhere) == 0;
 }
 
 /* What parses must print, and parse again to the same. */
@@ -109,7 +121,7 @@ static bool parse_text(struct slice bytes)
 bool fuzz_run(const struct input *input)
 {
 	static bool (*const parsers[KINDS])(struct slice) = { load_mds_file, load_client_file,
-							      parse_text };
+							      parse_text, load_ds_file };
 	return parsers[input->parts[0].kind % KINDS](input->parts[0].body);
 }
 
@@ -136,6 +148,8 @@ void fuzz_add_seeds(void)
 		  ";engine = /a.so\n[members]\nmds1 = 127.0.0.1:2060, 127.0.0.1:2050\n" },
 		{ CLIENT_FILE, "endpoints = http://10.0.0.1:2050, https://mds2:2050\ntoken = t\n"
 			       "nfs = 10.0.0.10:2049, mds.example:2049\nca = /ca.pem\n" },
+		{ DS_FILE, "listen = [::]:20490\ndata_dir = '/var/lib/ds'\nio = uring\n"
+			   "log_level = Debug\nallow_drills = true\n" },
 		{ TEXT, "18446744073709551615" },
 		{ TEXT, "1.5 TiB" },
 		{ TEXT, "250ms" },
