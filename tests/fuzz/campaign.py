@@ -1,6 +1,7 @@
 """Runs the libFuzzer targets one after another, and prints what each did. See docs/fuzzing.md."""
 import argparse
 import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,11 @@ def last_number(pattern: str, log: str) -> str:
     return str(["-", *re.findall(pattern, log, re.MULTILINE)][-1])
 
 
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def fuzz(build: Path, name: str, limit: int) -> list[str]:
     """Returns the target's row of the table."""
     home = build / "fuzz" / name
@@ -35,6 +41,7 @@ def fuzz(build: Path, name: str, limit: int) -> list[str]:
         *(str(folder) for folder in inputs if folder.exists()),
     ]
     print(f"{name}: running for {limit} s, with its log in {home}/log", flush=True)
+    cpu_before = cpu_seconds_of_children()
     with (home / "log").open("w") as file:
         status = subprocess.run(command, stdout=file, stderr=file, check=False).returncode
     log = (home / "log").read_text(errors="replace")
@@ -44,6 +51,7 @@ def fuzz(build: Path, name: str, limit: int) -> list[str]:
         last_number(r"^stat::number_of_executed_units: (\d+)", log),
         last_number(r"^#\d+.* cov: (\d+)", log),
         last_number(r"^#\d+.* corp: (\d+)", log),
+        f"{cpu_seconds_of_children() - cpu_before:.0f}",
         "none" if status == 0 else saved[1] if saved else f"status {status}; see the log",
     ]
 
@@ -58,8 +66,8 @@ def main() -> int:
         parser.error(f"there is no fuzzer '{name}'; there are {', '.join(NAMES)}")
     rows = [fuzz(options.build, name, options.time) for name in options.names or NAMES]
     print()
-    for row in [["FUZZER", "RUNS", "EDGES", "CORPUS", "FAILURE"], *rows]:
-        print("{:<12} {:>10} {:>7} {:>7}  {}".format(*row))
+    for row in [["FUZZER", "RUNS", "EDGES", "CORPUS", "CPU S", "FAILURE"], *rows]:
+        print("{:<12} {:>10} {:>7} {:>7} {:>7}  {}".format(*row))
     return 0 if all(row[-1] == "none" for row in rows) else 1
 
 
