@@ -183,6 +183,7 @@ static pt_err set_up(struct drill *drill, const json_t *registered, struct error
 	text_format(drill->route, sizeof(drill->route), "/v1/drills/%s", name);
 	text_format(drill->path, sizeof(drill->path), "%s", field_text(registered, "path"));
 	json_object_set_new(drill->report, "name", json_string(name));
+	drill_report_save_draft(drill);
 	if (leftover[0] && remove_directory(drill, leftover, &left) != PT_OK)
 		(void)fprintf(stderr, "An earlier drill's files stay: %s\n", left.message);
 	if (drill_is(drill, "kill") || drill_is(drill, "data-server"))
@@ -236,6 +237,16 @@ static pt_err clear_up(struct drill *drill, struct error *error)
 	return cli_call(drill->cli, "POST", route, body, NULL, error);
 }
 
+static void note_health(struct drill *drill)
+{
+	json_t *status;
+	struct error error;
+	if (cli_call(drill->cli, "GET", "/v1/status", NULL, &status, &error) != PT_OK)
+		return;
+	json_object_set(drill->report, "health_after", json_object_get(status, "health"));
+	json_decref(status);
+}
+
 static pt_err conduct(struct drill *drill, struct error *error)
 {
 	struct error cause = { 0 }, left;
@@ -248,6 +259,8 @@ static pt_err conduct(struct drill *drill, struct error *error)
 		err = drill_report_judge(drill, &left, error);
 	}
 	reviver_close(&drill->reviver);
+	if (drill->route[0])
+		note_health(drill);
 	if (drill->workload)
 		workload_free(drill->workload);
 	if (drill->cli->json)
@@ -269,16 +282,29 @@ static pt_err cannot_write(const char *path, struct error *error)
 static pt_err conduct_and_record(struct drill *drill, struct error *error)
 {
 	const char *path = cli_value(drill->cli, "report");
-	FILE *file = path ? fopen(path, "we") : NULL;
+	FILE *file = drill->report_file = path ? fopen(path, "we") : NULL;
 	if (path && !file)
 		return cannot_write(path, error);
 	pt_err err = conduct(drill, error);
 	if (!file)
 		return err;
-	bool written =
-		json_dumpf(drill->report, file, JSON_INDENT(2)) == 0 && fputc('\n', file) > 0;
+	bool written = drill_report_save(drill);
 	written &= fclose(file) == 0;
 	return written || err != PT_OK ? err : cannot_write(path, error);
+}
+
+/* A slip of the hand must not leave a failed drill on the record. */
+static pt_err check_target(const struct drill *drill, struct error *error)
+{
+	const char *name = cli_value(drill->cli, "data-server");
+	const json_t *servers = json_object_get(drill->status, "data_servers");
+	if (!name)
+		return PT_OK;
+	for (size_t i = 0; i < json_array_size(servers); i++)
+		if (strcmp(field_text(json_array_get(servers, i), "name"), name) == 0)
+			return PT_OK;
+	return error_set(error, PT_ERR_NOT_FOUND,
+			 "there is no data server '%.64s'; see `pontoon ds list`", name);
 }
 
 static pt_err run_drill(struct cli *cli, struct error *error)
@@ -293,6 +319,8 @@ static pt_err run_drill(struct cli *cli, struct error *error)
 	if (!json_is_true(json_object_get(drill.status, "serving")))
 		err = error_set(error, PT_ERR_CONFLICT,
 				"a drill needs a leader that serves; see `pontoon status`");
+	if (err == PT_OK)
+		err = check_target(&drill, error);
 	if (err == PT_OK)
 		err = drill_files_begin(&drill.checker, cli, error);
 	if (err == PT_OK) {

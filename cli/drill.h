@@ -16,6 +16,7 @@ struct drill {
 
 	json_t *status; /* Of the cluster, at the start. */
 	json_t *report;
+	FILE *report_file;   /* Or NULL. */
 	char route[64];	     /* Of the drill in the API; empty until it has begun. */
 	char path[PATH_MAX]; /* Of the scratch directory. */
 	bool has_directory;  /* It lies in someone's volume, so we must remove it. */
@@ -48,5 +49,9 @@ json_t *drill_time_now(void);
 void drill_report_begin(struct drill *drill);
 /* Takes the round, and prints it unless --json was given. */
 void drill_report_round(struct drill *drill, json_t *round);
+/* Writes the report over what its file held. */
+bool drill_report_save(const struct drill *drill);
+/* Saves it as that of a drill that broke off, for the case that this process is killed. */
+void drill_report_save_draft(struct drill *drill);
 /* Adds the totals and the verdict, which it returns. `cause` is why the drill stopped early. */
 pt_err drill_report_judge(struct drill *drill, const struct error *cause, struct error *error);

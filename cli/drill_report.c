@@ -1,5 +1,6 @@
 /* drill_report.c: what a drill did and found, for an audit. */
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -49,11 +50,12 @@ void drill_report_begin(struct drill *drill)
 				      json_string(address_format(&servers->addresses[i]).text));
 	/* clang-format off */
 	drill->report = json_pack(
-		"{s:s, s:n, s:s, s:s, s:o, s:o?, s:I, s:o, s:o?, s:{s:s, s:o?, s:o}, s:I, s:I, s:[]}",
+		"{s:s, s:n, s:s, s:s, s:n, s:o, s:o?, s:I, s:o, s:o?, s:{s:s, s:o?, s:o}, s:I, s:I, s:[]}",
 		"drill", drill->kind,
 		"name",
 		"cluster", field_text(drill->status, "cluster"),
 		"health_before", field_text(drill->status, "health"),
+		"health_after",
 		"began", drill_time_now(),
 		"host", json_string(system.nodename),
 		"uid", (json_int_t)geteuid(),
@@ -67,18 +69,25 @@ void drill_report_begin(struct drill *drill)
 	/* clang-format on */
 }
 
+static bool was_noticed(const json_t *round)
+{
+	return json_is_true(json_object_get(round, "noticed"));
+}
+
 void drill_report_round(struct drill *drill, json_t *round)
 {
 	json_array_append_new(json_object_get(drill->report, "rounds"), round);
+	drill_report_save_draft(drill);
 	cli_progress_end();
 	if (drill->cli->json)
 		return;
-	printf("Round %" PRIu64 " at %s: %s of %s, leader %s -> %s, stall %" PRIu64 " ms, %" PRIu64
-	       " errors, %" PRIu64 " lost\n",
+	printf("Round %" PRIu64 " at %s: %s of %s%s, leader %s -> %s, stall %" PRIu64
+	       " ms, %" PRIu64 " errors, %" PRIu64 " lost\n",
 	       field_number(round, "round"), field_text(round, "began"), field_text(round, "fault"),
-	       field_text(round, "target"), field_text(round, "leader_before"),
-	       field_text(round, "leader_after"), field_number(round, "stall_ms"),
-	       field_number(round, "errors"), field_number(round, "lost"));
+	       field_text(round, "target"), was_noticed(round) ? "" : " (unnoticed)",
+	       field_text(round, "leader_before"), field_text(round, "leader_after"),
+	       field_number(round, "stall_ms"), field_number(round, "errors"),
+	       field_number(round, "lost"));
 	(void)fflush(stdout);
 }
 
@@ -109,10 +118,16 @@ pt_err drill_report_judge(struct drill *drill, const struct error *cause, struct
 	struct workload_counts counts = { 0 };
 	const json_t *rounds = json_object_get(drill->report, "rounds");
 	uint64_t stall_ms = 0;
+	size_t unnoticed = 0;
+	char caveat[32] = "";
 	if (drill->workload)
 		counts = workload_counts(drill->workload);
-	for (size_t i = 0; i < json_array_size(rounds); i++)
+	for (size_t i = 0; i < json_array_size(rounds); i++) {
 		stall_ms = MAX(stall_ms, field_number(json_array_get(rounds, i), "stall_ms"));
+		unnoticed += !was_noticed(json_array_get(rounds, i));
+	}
+	if (unnoticed)
+		text_format(caveat, sizeof(caveat), " (%zu unnoticed)", unnoticed);
 	/* clang-format off */
 	json_object_update_new(drill->report, json_pack(
 		"{s:o, s:I, s:I, s:I, s:I, s:I, s:o, s:o}",
@@ -123,9 +138,9 @@ pt_err drill_report_judge(struct drill *drill, const struct error *cause, struct
 		"errors", (json_int_t)counts.errors,
 		"lost", (json_int_t)counts.lost,
 		"problems", drill->workload ? workload_problems(drill->workload) : json_array(),
-		"summary", json_sprintf("%zu of %" PRIu64 " rounds, longest stall %" PRIu64 " ms of %"
+		"summary", json_sprintf("%zu of %" PRIu64 " rounds%s, longest stall %" PRIu64 " ms of %"
 			PRIu64 " allowed, %" PRIu64 " steps, %" PRIu64 " errors, %" PRIu64 " lost",
-			json_array_size(rounds), drill->rounds, stall_ms, drill->max_stall_ms,
+			json_array_size(rounds), drill->rounds, caveat, stall_ms, drill->max_stall_ms,
 			counts.steps, counts.errors, counts.lost)));
 	/* clang-format on */
 	pt_err err = verdict(drill, cause, error);
@@ -133,4 +148,30 @@ pt_err drill_report_judge(struct drill *drill, const struct error *cause, struct
 			       json_pack("{s:b, s:o?}", "passed", err == PT_OK, "failure",
 					 err == PT_OK ? NULL : json_string(error->message)));
 	return err;
+}
+
+/* A pipe or a terminal takes only the final report. */
+static bool can_rewrite(FILE *file)
+{
+	struct stat info;
+	return fstat(fileno(file), &info) == 0 && S_ISREG(info.st_mode);
+}
+
+bool drill_report_save(const struct drill *drill)
+{
+	FILE *file = drill->report_file;
+	if (can_rewrite(file) && (fseek(file, 0, SEEK_SET) != 0 || ftruncate(fileno(file), 0) != 0))
+		return false;
+	return json_dumpf(drill->report, file, JSON_INDENT(2)) == 0 && fputc('\n', file) > 0 &&
+	       fflush(file) == 0;
+}
+
+void drill_report_save_draft(struct drill *drill)
+{
+	struct error cause, error;
+	if (!drill->report_file || !can_rewrite(drill->report_file))
+		return;
+	error_set(&cause, PT_ERR_IO, "the command did not reach its end");
+	(void)drill_report_judge(drill, &cause, &error);
+	(void)drill_report_save(drill);
 }

@@ -15,9 +15,10 @@
 struct round {
 	struct drill *drill;
 	json_t *grant; /* The leader's answer. */
-	json_t *view;  /* The latest, of the drill. */
+	json_t *view;  /* The latest, of the drill; NULL between the grant and the next. */
 	const char *target;
 	uint64_t over_ms; /* When a fault that expires has done so. */
+	bool server_was_down;
 };
 
 static pt_err check_signals(const struct drill *drill, struct error *error)
@@ -177,8 +178,16 @@ static pt_err target_is_away(struct round *round, bool *away, struct error *erro
 	text_format(route, sizeof(route), "/v1/data-servers/%s", round->target);
 	TRY(cli_call(round->drill->cli, "GET", route, NULL, &server, error));
 	*away = json_object_get(server, "problem") != NULL;
+	round->server_was_down |= *away;
 	json_decref(server);
 	return PT_OK;
+}
+
+static bool was_noticed(const struct round *round)
+{
+	if (drill_is(round->drill, "data-server"))
+		return round->server_was_down;
+	return field_number(round->view, "term") > field_number(round->grant, "term");
 }
 
 /* A short pause may pass without an election, and a supervisor may restart a data server before it
@@ -188,15 +197,12 @@ static pt_err await_effect(struct round *round, struct error *error)
 	struct drill *drill = round->drill;
 	bool on_server = drill_is(drill, "data-server");
 	for (uint64_t deadline = round->over_ms + drill->cli->timeout_ms;;) {
-		bool felt;
+		bool away;
 		(void)drill_sleep(drill, NAP_MS, NULL);
 		TRY(look(round, error));
-		if (on_server)
-			TRY(target_is_away(round, &felt, error));
-		else
-			felt = field_number(round->view, "term") >
-			       field_number(round->grant, "term");
-		if (felt || ((on_server || expires(round)) && local_now_ms() >= round->over_ms))
+		TRY(target_is_away(round, &away, error));
+		if (was_noticed(round) ||
+		    ((on_server || expires(round)) && local_now_ms() >= round->over_ms))
 			return PT_OK;
 		if (local_now_ms() >= deadline)
 			return error_set(
@@ -255,25 +261,27 @@ static pt_err run(struct round *round, struct error *error)
 	json_t *began = drill_time_now();
 	round->target = field_text(round->grant, "target");
 	round->over_ms = local_now_ms() + STRIKE_MS + field_number(round->grant, "duration_ms");
+	json_decref(round->view);
+	round->view = NULL;
 	pt_err err = follow(round, error);
-	uint64_t stall_ms = workload_counts(drill->workload).stall_ms;
 	if (err == PT_OK)
 		err = workload_check(drill->workload, drill_pulse, drill, error);
 	struct workload_counts after = workload_counts(drill->workload);
 	/* clang-format off */
 	drill_report_round(drill, json_pack(
-		"{s:O?, s:o, s:o, s:O?, s:s, s:O*, s:O?, s:O?, s:O?, s:O?, s:I, s:I, s:I, s:I}",
+		"{s:O?, s:o, s:o, s:O?, s:s, s:O*, s:b, s:O?, s:O?, s:O?, s:O?, s:I, s:I, s:I, s:I}",
 		"round", json_object_get(round->grant, "round"),
 		"began", began,
 		"ended", drill_time_now(),
 		"fault", json_object_get(round->grant, "fault"),
 		"target", round->target,
 		"duration_ms", expires(round) ? json_object_get(round->grant, "duration_ms") : NULL,
+		"noticed", was_noticed(round),
 		"leader_before", json_object_get(round->grant, "leader"),
 		"leader_after", json_object_get(round->view, "leader"),
 		"term_before", json_object_get(round->grant, "term"),
 		"term_after", json_object_get(round->view, "term"),
-		"stall_ms", (json_int_t)stall_ms,
+		"stall_ms", (json_int_t)after.stall_ms,
 		"steps", (json_int_t)(after.steps - before.steps),
 		"errors", (json_int_t)(after.errors - before.errors),
 		"lost", (json_int_t)(after.lost - before.lost)));

@@ -826,7 +826,9 @@ paths:
                   round: {type: integer}
                   fault: {type: string, enum: [transfer, kill, pause, partition, cut-off]}
                   target: {type: string}
-                  duration_ms: {type: integer}
+                  duration_ms:
+                    type: integer
+                    description: For a killed data server, the time within which its death shows
                   leader: {type: string}
                   term: {type: integer}
         default: {$ref: "#/components/responses/Problem"}

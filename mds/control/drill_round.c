@@ -140,7 +140,8 @@ static void arm(void *watch)
 	env_timer_start(((struct drill_watch *)watch)->timer, STRIKE_AFTER_MS);
 }
 
-/* Whether the other voters that keep up, and have applied `index`, could carry on. */
+/* Whether the other voters that keep up, and have applied `index`, could carry on. With 0, all
+ * count that can be reached: one that has just started needs a moment to catch up. */
 static pt_err check_voters(const struct round *round, const struct replica_status *raft,
 			   uint64_t index, struct error *error)
 {
@@ -151,7 +152,8 @@ static pt_err check_voters(const struct round *round, const struct replica_statu
 		voters += each->voter;
 		if (!each->voter || each->member.id == round->call->control->options->self.id)
 			continue;
-		if (member_keeps_up(raft, each) && each->applied_index >= index)
+		if (index ? member_keeps_up(raft, each) && each->applied_index >= index
+			  : each->role != MEMBER_UNREACHABLE)
 			left++;
 		else
 			text_format(missing + strlen(missing), sizeof(missing) - strlen(missing),
@@ -262,8 +264,12 @@ static pt_err aim_at_server(struct round *round, struct error *error)
 	if (!fleet_health(fleet, server.id).up)
 		return error_set(error, PT_ERR_CONFLICT, "%s is down already", server.name);
 	round->fault.server = server.id;
-	if (strncasecmp(server.url, PONTOON_SCHEME, strlen(PONTOON_SCHEME)) == 0)
+	if (strncasecmp(server.url, PONTOON_SCHEME, strlen(PONTOON_SCHEME)) == 0) {
 		round->fault.pontoon_ds = server.addresses.tcp[0];
+		/* A death does not expire. One that has not shown by then has been undone. */
+		round->fault.duration_ms =
+			PROBES_TO_SHOW * fleet_options(fleet)->probe_ms + ANSWER_MS;
+	}
 	round->walk = (struct walk){ .server = server.id, .visit = note_dependent, .arg = round };
 	round->fleet_changes = fleet_changes(fleet);
 	return PT_OK;

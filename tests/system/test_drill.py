@@ -78,7 +78,8 @@ def test_another_node_takes_over_and_the_report_says_so(whole, kind, tmp_path):
     assert json.loads((tmp_path / "report").read_text()) == report
     only = report["rounds"][0]
     assert only["target"] == only["leader_before"] == leader != only["leader_after"]
-    assert only["term_after"] > only["term_before"]
+    assert only["term_after"] > only["term_before"] and only["noticed"]
+    assert report["health_after"] in ("ok", "degraded") and "unnoticed" not in report["summary"]
     assert report["began"] <= only["began"] <= only["ended"] <= report["ended"]
     version = whole.run("--version").stdout.split()[1]
     assert report["versions"]["members"] == dict.fromkeys(whole.nodes, version)
@@ -111,6 +112,27 @@ def test_a_data_server_is_killed_and_comes_back(whole):
     assert restarted == [report["rounds"][0]["target"]] and restarted[0] in whole.data_servers
 
 
+def test_the_death_of_an_idle_data_server_is_awaited_whatever_the_duration(whole):
+    whole.api("PATCH", "/v1/data-servers/ds3", {"duty": "maintenance"})
+    report = whole.json("drill", "data-server", "--data-server", "ds3", "--duration", "100ms",
+                        "--rounds", 1, *PATIENT)
+    whole.api("PATCH", "/v1/data-servers/ds3", {"duty": "active"})
+    check_passed(report, 1)
+    assert report["rounds"][0]["noticed"]
+
+
+@pytest.mark.long
+def test_a_fault_that_brings_no_election_is_marked(make_cluster):
+    cluster = make_cluster(data_servers=1)
+    cluster.kill(*cluster.nodes)
+    for name in cluster.nodes:
+        config = cluster.dir / name / "config"
+        config.write_text("election_timeout = 2s\n" + config.read_text())
+    cluster.up()
+    done = cluster.run("drill", "partition", "--duration", "100ms", "--rounds", 1, *PATIENT)
+    assert " (unnoticed), leader" in done.stdout and "1 of 1 rounds (1 unnoticed)" in done.stdout
+
+
 def test_it_asks_first_and_checks_its_flags_before_any_fault(whole, tmp_path):
     events = drill_events(whole)
     question = whole.fails("drill", "kill", expect=2)
@@ -119,6 +141,7 @@ def test_it_asks_first_and_checks_its_flags_before_any_fault(whole, tmp_path):
         assert flags[0] in whole.fails("drill", "pause", "--yes", *flags, expect=2)
     assert "not on an NFSv4 mount" in whole.fails("drill", "kill", "--yes", "--mount", tmp_path)
     assert "cannot write" in whole.fails("drill", "kill", "--yes", "--report", tmp_path / "a/b")
+    assert "no data server 'ds9'" in whole.fails("drill", "data-server", "--data-server=ds9", "-y")
     assert drill_events(whole) == events
 
 
@@ -131,10 +154,12 @@ def test_ctrl_c_leaves_no_scratch_and_no_dead_node(whole):
     assert (report["passed"], report["failure"]) == (False, "interrupted")
 
 
-def test_a_killed_command_leaves_no_dead_node_and_the_next_clears_up(whole):
+def test_a_killed_command_leaves_a_report_and_no_dead_node_and_the_next_clears_up(whole, tmp_path):
     pid = whole.pid(whole.leader())
-    with started(whole, "kill", "--rounds", 1000):
+    with started(whole, "kill", "--rounds", 1000, "--report", tmp_path / "report"):
         wait_until(lambda: not is_running(pid), "the kill")
+    report = json.loads((tmp_path / "report").read_text())
+    assert not report["passed"] and "did not reach its end" in report["failure"]
     whole.wait_for_health("ok")
     [left] = scratch_volumes(whole)
     check_passed(whole.json("drill", "transfer", "--rounds", 1, *PATIENT), 1)
