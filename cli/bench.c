@@ -1,4 +1,4 @@
-/* bench.c: `pontoon bench`: sets the stage, runs each workload, and reports. */
+/* bench.c: `pontoon bench`: its flags, and the directory that it works in. */
 #include <inttypes.h>
 
 #include "cli/bench_data.h"
@@ -7,127 +7,9 @@
 #include "common/config.h"
 
 #define MAX_FILE_BYTES (1024 * 1024 * GIB)
-
-static const char *const store_counters[] = { "keys_applied", "keys_stored", "log_bytes_written" };
-
-static uint64_t layouts_granted(const struct bench *bench)
-{
-	uint64_t count = 0;
-	for (size_t i = 0; i < bench->client_count; i++)
-		count += client_stats(bench->clients[i].client)->layouts_granted;
-	return count;
-}
-
-/* NULL for a server that is not our cluster. */
-static json_t *cluster_status(struct bench *bench)
-{
-	json_t *status = NULL;
-	struct error error;
-	if (cli_has(bench->fs.cli, "server") ||
-	    cli_call(bench->fs.cli, "GET", "/v1/status", NULL, &status, &error))
-		return NULL;
-	return status;
-}
-
-/* The counters are one node's, so they say nothing across a change of leader. */
-static void add_costs(json_t *row, const json_t *before, const json_t *after, uint64_t operations)
-{
-	const json_t *first = json_object_get(before, "store"),
-		     *last = json_object_get(after, "store");
-	if (!first || !last ||
-	    strcmp(field_text(before, "leader"), field_text(after, "leader")) != 0)
-		return;
-	for (size_t i = 0; i < ARRAY_LEN(store_counters); i++) {
-		char key[64];
-		text_format(key, sizeof(key), "%s_per_op", store_counters[i]);
-		double grown = (double)field_number(last, store_counters[i]) -
-			       (double)field_number(first, store_counters[i]);
-		json_object_set_new(row, key, json_real(grown / (double)operations));
-	}
-}
-
-static pt_err measure(struct bench *bench, const struct bench_phase *phase, json_t *rows,
-		      struct error *error)
-{
-	json_t *before = phase->changes ? cluster_status(bench) : NULL;
-	uint64_t layouts = layouts_granted(bench);
-	struct bench_outcome outcome;
-	pt_err err = bench_run(bench, phase, &outcome, error);
-	/* A server may claim pNFS and grant nothing: that is no measure of layouts. */
-	if (!err && (!phase->needs_pnfs || layouts_granted(bench) > 0)) {
-		json_t *row =
-			json_pack("{ss sI sI sI sI sI sI}", "name", phase->name, "operations",
-				  (json_int_t)outcome.operations, "per_second",
-				  (json_int_t)(outcome.operations * 1000000 / outcome.elapsed_us),
-				  "p50_us", (json_int_t)outcome.p50_us, "p99_us",
-				  (json_int_t)outcome.p99_us, "max_us", (json_int_t)outcome.max_us,
-				  "layouts", (json_int_t)(layouts_granted(bench) - layouts));
-		json_t *after = before ? cluster_status(bench) : NULL;
-		add_costs(row, before, after, outcome.operations);
-		json_decref(after);
-		json_array_append_new(rows, row);
-	}
-	json_decref(before);
-	return err;
-}
-
-static void print_rows(const json_t *rows)
-{
-	static const char *const numbers[] = { "operations", "per_second", "p50_us",
-					       "p99_us",     "max_us",	   "layouts" };
-	struct table table = table_new("WORK\tCOUNT\tPER SECOND\tP50 US\tP99 US\tMAX "
-				       "US\tLAYOUTS\tKEYS/OP\tSTORED/OP\tLOG BYTES/OP");
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
-		table_cell(&table, "%s", field_text(row, "name"));
-		for (size_t j = 0; j < ARRAY_LEN(numbers); j++)
-			table_cell(&table, "%" PRIu64, field_number(row, numbers[j]));
-		for (size_t j = 0; j < ARRAY_LEN(store_counters); j++) {
-			char key[64];
-			text_format(key, sizeof(key), "%s_per_op", store_counters[j]);
-			if (json_object_get(row, key))
-				table_cell(&table, "%.1f",
-					   json_real_value(json_object_get(row, key)));
-			else
-				table_cell(&table, "-");
-		}
-	}
-	table_print(&table);
-}
-
-/* Each client's first call opens its session, outside the measurements. */
-static pt_err prepare_clients(struct bench *bench, const struct client_handle *top)
-{
-	struct fs *fs = &bench->fs;
-	for (size_t i = 0; i < bench->client_count; i++) {
-		struct bench_client *each = &bench->clients[i];
-		char name[32];
-		text_format(name, sizeof(name), "client%zu", i);
-		fs->options.slots = (uint32_t)bench->slots;
-		each->client = client_new(fs->env, &fs->options);
-		TRY(bench->shared_dir ? FS_CALL(fs, client_lookup, each->client, top, "")
-				      : FS_CALL(fs, client_mkdir, each->client, top, name, 0755));
-		each->dir = fs->result.handle;
-	}
-	return PT_OK;
-}
-
-static pt_err run_phases(struct bench *bench, const struct client_handle *top, const char *path,
-			 json_t *rows, struct error *error)
-{
-	bench->clients = mem_zalloc(bench->client_count * sizeof(*bench->clients));
-	bench->handles = mem_zalloc(bench->files * sizeof(*bench->handles));
-	pt_err err = fs_explain(error, prepare_clients(bench, top), "work in", path);
-	for (const struct bench_phase *phase = bench_phases; phase->name && !err; phase++)
-		if (bench->keep ? phase->when_keeping
-				: !phase->needs_pnfs || client_has_pnfs(bench->fs.client))
-			err = measure(bench, phase, rows, error);
-	for (size_t i = 0; i < bench->client_count && bench->clients[i].client; i++)
-		fs_end_client(&bench->fs, bench->clients[i].client);
-	free(bench->clients);
-	free(bench->handles);
-	return err;
-}
+#define MAX_FILES 10000000
+#define MIN_DIR_FILES 10
+#define MAX_RATE 10000000
 
 struct scratch {
 	char name[32], path[PATH_MAX];
@@ -166,36 +48,62 @@ static pt_err remove_scratch(struct fs *fs, const struct scratch *scratch, pt_er
 	return err ? err : removed;
 }
 
-static pt_err measure_meta(struct bench *bench, json_t *rows, struct error *error)
+static pt_err measure_meta(struct bench *bench, json_t *report, struct error *error)
 {
+	struct fs *fs = &bench->fs;
+	json_t *rows = json_object_get(report, "results");
+	const char *kept = cli_value(fs->cli, "reuse");
+	if (kept) {
+		struct fs_node top;
+		TRY(fs_explain(error, fs_find(fs, NULL, kept, &top), "work in", kept));
+		return bench_meta_in_dir(bench, &top.handle, kept, rows, error);
+	}
 	struct scratch scratch;
-	TRY(make_scratch(&bench->fs, &scratch, error));
-	pt_err err = run_phases(bench, &scratch.dir, scratch.path, rows, error);
-	return bench->keep && !err ? PT_OK : remove_scratch(&bench->fs, &scratch, err, error);
+	TRY(make_scratch(fs, &scratch, error));
+	pt_err err = bench_meta_in_dir(bench, &scratch.dir, scratch.path, rows, error);
+	if (err || !bench->keep)
+		return remove_scratch(fs, &scratch, err, error);
+	json_object_set_new(report, "path", json_string(scratch.path));
+	return PT_OK;
+}
+
+static pt_err read_meta_flags(struct cli *cli, struct bench *bench, struct error *error)
+{
+	*bench = (struct bench){ .client_count = 4,
+				 .slots = 16,
+				 .files = 10000,
+				 .shared_dir = cli_has(cli, "shared-dir"),
+				 .keep = cli_has(cli, "keep") };
+	TRY(cli_number(cli, "clients", 1, 4096, &bench->client_count, error));
+	TRY(cli_number(cli, "slots", 1, CLIENT_MAX_SLOTS, &bench->slots, error));
+	TRY(cli_number(cli, "files", 1, MAX_FILES, &bench->files, error));
+	TRY(cli_number(cli, "dir-files", MIN_DIR_FILES, MAX_FILES, &bench->dir_files, error));
+	TRY(cli_number(cli, "kept-files", 1, MAX_FILES, &bench->kept_files, error));
+	TRY(cli_number(cli, "rate", 1, MAX_RATE, &bench->rate, error));
+	if (cli_has(cli, "reuse") != cli_has(cli, "kept-files"))
+		return cli_misuse(cli, error, "--reuse and --kept-files go together");
+	if (cli_has(cli, "reuse") && (bench->keep || cli_has(cli, "path")))
+		return cli_misuse(cli, error, "--reuse takes no --keep or --path");
+	if (bench->shared_dir && bench->dir_files)
+		return cli_misuse(cli, error, "--shared-dir takes no --dir-files");
+	return bench_choose_work(bench, cli, error);
 }
 
 static pt_err run_meta(struct cli *cli, struct error *error)
 {
-	struct bench bench = { .client_count = 4,
-			       .slots = 16,
-			       .files = 10000,
-			       .shared_dir = cli_has(cli, "shared-dir"),
-			       .keep = cli_has(cli, "keep") };
-	TRY(cli_number(cli, "clients", 1, 4096, &bench.client_count, error));
-	TRY(cli_number(cli, "slots", 1, CLIENT_MAX_SLOTS, &bench.slots, error));
-	TRY(cli_number(cli, "files", 1, 10000000, &bench.files, error));
+	struct bench bench;
+	TRY(read_meta_flags(cli, &bench, error));
 	TRY(fs_begin(&bench.fs, cli, error));
 	json_t *report =
 		json_pack("{sI sI sI sb s[]}", "clients", (json_int_t)bench.client_count, "slots",
 			  (json_int_t)bench.slots, "files", (json_int_t)bench.files, "shared_dir",
 			  bench.shared_dir, "results");
-	json_t *rows = json_object_get(report, "results");
-	pt_err err = measure_meta(&bench, rows, error);
+	pt_err err = measure_meta(&bench, report, error);
 	fs_end(&bench.fs);
 	if (!err && cli->json)
 		cli_print_json(report);
 	else if (!err)
-		print_rows(rows);
+		bench_print_report(report);
 	json_decref(report);
 	return err;
 }
@@ -290,16 +198,24 @@ static const struct cli_flag meta_flags[] = {
 	{ "files", "N", "files in all (default 10000)", 0 },
 	{ "shared-dir", NULL, "work in one directory, not one for each client", 0 },
 	{ "keep", NULL, "only create and look up, and leave the files", 0 },
+	{ "work", "NAME,..", "measure only these; what they need runs unmeasured", 0 },
+	{ "rate", "N", "start N operations a second, and count latency from then", 0 },
+	{ "dir-files", "N", "give each client a new directory after N files", 0 },
+	{ "reuse", "PATH", "work in the tree that a run with --keep left there", 0 },
+	{ "kept-files", "N", "with --reuse: the --files of that run", 0 },
+	{ "step", NULL, "announce each step on stderr, and wait for a line on stdin", 0 },
 	{ 0 },
 };
 
 const struct cli_command bench_commands[] = {
 	{ "bench meta", NULL, 0, 0, "Measure metadata operations over NFSv4.1",
-	  "A create is OPEN and CLOSE; with a layout, also LAYOUTGET and LAYOUTRETURN. Setattr "
-	  "runs\n"
-	  "one call at a time. Readdir counts entries, and its latency is that of a batch.",
-	  "pontoon bench meta --files 100000\npontoon bench meta --server 10.0.0.7:2049 --path "
-	  "/export",
+	  "The usual work is create, lookup, setattr, rename, readdir, remove, create_layout and\n"
+	  "remove_layout. --work also takes lookup_random, touch_random, create_4k, remove_4k,\n"
+	  "layoutget_read and layoutget_write. A create includes its CLOSE. Setattr runs one call\n"
+	  "at a time. Readdir counts entries, and its latency is that of a batch.",
+	  "pontoon bench meta --files 100000\n"
+	  "pontoon bench meta --work create --rate 5000\n"
+	  "pontoon bench meta --server 10.0.0.7:2049 --path /export",
 	  meta_flags, run_meta },
 	{ "bench data", NULL, 0, 0, "Measure sequential writes and reads of large files",
 	  "Each stream writes a file and syncs it; then each reads its file and checks every "

@@ -1,212 +1,208 @@
 #include "cli/bench_meta.h"
 
 #include <inttypes.h>
+#include <poll.h>
+#include <unistd.h>
 
-#include "common/env_uv.h"
+#define PROBE_NAME "layout-probe"
 
-#define MAX_SERIAL_OPERATIONS 5000
-#define FILE_MODE 0644
-
-struct run {
-	struct bench *bench;
-	const struct bench_phase *phase;
-	uint64_t limit, operations;
-	unsigned busy_workers;
-	struct buf latencies_us; /* Of uint64_t. */
-	struct error error;
-};
-
-/* Keeps one call in flight. */
-struct bench_worker {
-	struct run *run;
-	struct bench_client *owner;
-	uint64_t file, started_us;
-	char name[32];
-};
-
-static void start_next(struct bench_worker *worker)
+static uint32_t bit_of(const struct bench_phase *phase)
 {
-	struct run *run = worker->run;
-	struct bench *bench = run->bench;
-	if (run->error.code || bench->fs.interrupted || worker->owner->next >= run->limit) {
-		if (--run->busy_workers == 0)
-			env_uv_stop(bench->fs.env);
-		return;
+	return 1U << (phase - bench_phases);
+}
+
+static const struct bench_phase *phase_named(struct slice name)
+{
+	for (const struct bench_phase *phase = bench_phases; phase->name; phase++)
+		if (slice_equal(name, slice_of_text(phase->name)))
+			return phase;
+	return NULL;
+}
+
+static const struct bench_phase *need_of(const struct bench *bench, const struct bench_phase *phase)
+{
+	if (!phase->needs || (bench->kept_files && (phase->traits & BENCH_ON_KEPT_FILES)))
+		return NULL;
+	return phase_named(slice_of_text(phase->needs));
+}
+
+static uint32_t phases_with(unsigned trait)
+{
+	uint32_t set = 0;
+	for (const struct bench_phase *phase = bench_phases; phase->name; phase++)
+		set |= phase->traits & trait ? bit_of(phase) : 0;
+	return set;
+}
+
+static void work_out_needs(struct bench *bench)
+{
+	unsigned follows = BENCH_HELPS | (bench->keep ? 0 : BENCH_CLEANS);
+	bench->needed = 0;
+	for (const struct bench_phase *phase = bench_phases; phase->name; phase++)
+		if (bench->measured & bit_of(phase))
+			for (const struct bench_phase *at = phase; at; at = need_of(bench, at))
+				bench->needed |= bit_of(at);
+	for (const struct bench_phase *phase = bench_phases; phase->name; phase++)
+		if ((phase->traits & follows) && (bench->needed & bit_of(need_of(bench, phase))))
+			bench->needed |= bit_of(phase);
+}
+
+pt_err bench_choose_work(struct bench *bench, struct cli *cli, struct error *error)
+{
+	const char *names = cli_value(cli, "work");
+	if (!names && bench->kept_files)
+		names = "create,lookup_random,touch_random,rename,remove";
+	if (!names)
+		bench->measured = phases_with(bench->keep ? BENCH_WHEN_KEEPING : BENCH_USUAL);
+	while (names) {
+		size_t len = strcspn(names, ",");
+		const struct bench_phase *phase = phase_named(slice_of(names, len));
+		if (!phase || (phase->traits & (BENCH_HELPS | BENCH_PREPARES)))
+			return cli_misuse(cli, error, "there is no work called '%.*s'", (int)len,
+					  names);
+		if (bench->kept_files && phase->pace == BENCH_EACH_DIRECTORY)
+			return cli_misuse(cli, error, "%s cannot be measured with --reuse",
+					  phase->name);
+		bench->measured |= bit_of(phase);
+		names = names[len] ? names + len + 1 : NULL;
 	}
-	worker->file = worker->owner->next;
-	worker->owner->next += bench->client_count;
-	text_format(worker->name, sizeof(worker->name), "%c%" PRIu64, run->phase->prefix,
-		    worker->file);
-	worker->started_us = env_now_us(bench->fs.env);
-	run->phase->start(worker);
-}
-
-static void note(struct bench_worker *worker, const struct client_result *result, bool correct,
-		 uint64_t operations)
-{
-	struct run *run = worker->run;
-	uint64_t now_us = env_now_us(run->bench->fs.env), latency_us = now_us - worker->started_us;
-	worker->started_us = now_us;
-	buf_put(&run->latencies_us, &latency_us, sizeof(latency_us));
-	run->operations += operations;
-	if (result->err)
-		error_set(&run->error, result->err, "%s of %s failed: %s (NFS status %d)",
-			  run->phase->name, worker->name, error_text(result->err),
-			  (int)result->status);
-	else if (!correct)
-		error_set(&run->error, PT_ERR_PROTOCOL, "%s of %s gave a wrong result",
-			  run->phase->name, worker->name);
-}
-
-static void on_done(void *arg, const struct client_result *result)
-{
-	note(arg, result, true, 1);
-	start_next(arg);
-}
-
-static void on_created(void *arg, const struct client_result *result)
-{
-	struct bench_worker *worker = arg;
-	if (result->err) {
-		on_done(worker, result);
-		return;
-	}
-	worker->run->bench->handles[worker->file] = result->handle;
-	client_close(result->file, on_done, worker);
-}
-
-static void create(struct bench_worker *worker)
-{
-	unsigned flags = CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE |
-			 (worker->run->phase->needs_pnfs ? CLIENT_OPEN_LAYOUT : 0);
-	client_open(worker->owner->client, &worker->owner->dir, worker->name, flags, FILE_MODE,
-		    on_created, worker);
-}
-
-static void on_found(void *arg, const struct client_result *result)
-{
-	struct bench_worker *worker = arg;
-	const struct client_handle *created = &worker->run->bench->handles[worker->file];
-	note(worker, result,
-	     memcmp(created, &result->handle, sizeof(*created)) == 0 &&
-		     result->attrs.type == NF4REG && result->attrs.mode == FILE_MODE,
-	     1);
-	start_next(worker);
-}
-
-static void lookup(struct bench_worker *worker)
-{
-	client_lookup(worker->owner->client, &worker->owner->dir, worker->name, on_found, worker);
-}
-
-static void setattr(struct bench_worker *worker)
-{
-	struct client_new_attrs attrs = { .set_mode = true, .mode = 0600 };
-	client_setattr(worker->owner->client, &worker->run->bench->handles[worker->file], &attrs,
-		       on_done, worker);
-}
-
-static void rename_file(struct bench_worker *worker)
-{
-	char name[32];
-	text_format(name, sizeof(name), "r%" PRIu64, worker->file);
-	client_rename(worker->owner->client, &worker->owner->dir, worker->name, &worker->owner->dir,
-		      name, on_done, worker);
-}
-
-static void on_listed(void *arg, const struct client_result *result)
-{
-	struct bench_worker *worker = arg;
-	bool renamed = true;
-	for (size_t i = 0; i < result->entry_count; i++)
-		renamed &= result->entries[i].name[0] == 'r' &&
-			   result->entries[i].attrs.type == NF4REG;
-	note(worker, result, renamed, result->entry_count);
-	if (result->err || result->eof)
-		start_next(worker);
-	else
-		client_readdir(worker->owner->client, &worker->owner->dir, result->cookie,
-			       result->cookie_verifier, on_listed, worker);
-}
-
-static void list(struct bench_worker *worker)
-{
-	client_readdir(worker->owner->client, &worker->owner->dir, 0, 0, on_listed, worker);
-}
-
-static void remove_file(struct bench_worker *worker)
-{
-	client_remove(worker->owner->client, &worker->owner->dir, worker->name, on_done, worker);
-}
-
-const struct bench_phase bench_phases[] = {
-	{ "create", create, 'f', BENCH_ALL_SLOTS, .changes = true, .when_keeping = true },
-	{ "lookup", lookup, 'f', BENCH_ALL_SLOTS, .when_keeping = true },
-	{ "setattr", setattr, 'f', BENCH_ONE_AT_A_TIME, .changes = true },
-	{ "rename", rename_file, 'f', BENCH_ALL_SLOTS, .changes = true },
-	{ "readdir", list, 'd', BENCH_EACH_DIRECTORY, .changes = false },
-	{ "remove", remove_file, 'r', BENCH_ALL_SLOTS, .changes = true },
-	{ "create_layout", create, 'l', BENCH_ALL_SLOTS, .needs_pnfs = true, .changes = true },
-	{ "remove_layout", remove_file, 'l', BENCH_ALL_SLOTS, .needs_pnfs = true, .changes = true },
-	{ 0 },
-};
-
-static int compare_numbers(const void *a, const void *b)
-{
-	uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-	return (left > right) - (left < right);
-}
-
-static void summarize(struct run *run, struct bench_outcome *outcome)
-{
-	uint64_t *latencies = (void *)run->latencies_us.data;
-	size_t count = run->latencies_us.len / sizeof(*latencies);
-	outcome->operations = run->operations;
-	if (count == 0)
-		return;
-	qsort(latencies, count, sizeof(*latencies), compare_numbers);
-	outcome->p50_us = latencies[count / 2];
-	outcome->p99_us = latencies[count * 99 / 100];
-	outcome->max_us = latencies[count - 1];
-}
-
-pt_err bench_run(struct bench *bench, const struct bench_phase *phase,
-		 struct bench_outcome *outcome, struct error *error)
-{
-	INVARIANT(bench->client_count > 0);
-	struct run run = { .bench = bench, .phase = phase, .limit = bench->files };
-	size_t count = bench->client_count * bench->slots;
-	if (phase->pace == BENCH_ONE_AT_A_TIME) {
-		count = 1;
-		run.limit = MIN(bench->files, MAX_SERIAL_OPERATIONS * bench->client_count);
-	} else if (phase->pace == BENCH_EACH_DIRECTORY) {
-		count = run.limit = bench->shared_dir ? 1 : bench->client_count;
-	}
-	for (size_t i = 0; i < bench->client_count; i++)
-		bench->clients[i].next = i;
-	struct bench_worker *workers = mem_zalloc(count * sizeof(*workers));
-	uint64_t started_us = env_now_us(bench->fs.env);
-	run.busy_workers = (unsigned)count;
-	for (size_t i = 0; i < count; i++) {
-		workers[i] =
-			(struct bench_worker){ .run = &run,
-					       .owner = &bench->clients[i % bench->client_count] };
-		start_next(&workers[i]);
-	}
-	while (run.busy_workers)
-		env_uv_run(bench->fs.env);
-	*outcome = (struct bench_outcome){ .elapsed_us =
-						   MAX(env_now_us(bench->fs.env) - started_us, 1) };
-	summarize(&run, outcome);
-	free(workers);
-	buf_free(&run.latencies_us);
-	if (run.error.code)
-		return error_set(error, run.error.code, "%s", run.error.message);
-	if (bench->fs.interrupted)
-		return error_set(error, PT_ERR_IO, "interrupted");
-	if (phase->pace == BENCH_EACH_DIRECTORY && run.operations != bench->files)
-		return error_set(error, PT_ERR_PROTOCOL,
-				 "readdir gave %" PRIu64 " of %" PRIu64 " files", run.operations,
-				 bench->files);
+	work_out_needs(bench);
 	return PT_OK;
+}
+
+/* A server may claim pNFS and grant nothing. */
+static pt_err probe_layouts(struct bench *bench, const struct client_handle *top, bool *granted)
+{
+	struct fs *fs = &bench->fs;
+	*granted = false;
+	if (!client_has_pnfs(fs->client))
+		return PT_OK;
+	TRY(FS_CALL(fs, client_open, fs->client, top, PROBE_NAME,
+		    CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, 0644));
+	struct client_file *file = fs->result.file;
+	*granted = FS_CALL(fs, client_get_layout, file, 0, true) == PT_OK;
+	TRY(FS_CALL(fs, client_close, file));
+	return FS_CALL(fs, client_remove, fs->client, top, PROBE_NAME);
+}
+
+static pt_err fit_work_to_server(struct bench *bench, const struct client_handle *top,
+				 const char *path, struct error *error)
+{
+	uint32_t with_layouts = phases_with(BENCH_NEEDS_LAYOUTS);
+	bool granted = true;
+	if (bench->needed & (with_layouts | bit_of(phase_named(slice_of_text("create_4k")))))
+		TRY(fs_explain(error, probe_layouts(bench, top, &granted), "work in", path));
+	if (granted)
+		return PT_OK;
+	if ((bench->measured & with_layouts) && cli_has(bench->fs.cli, "work"))
+		return error_set(error, PT_ERR_UNSUPPORTED,
+				 "the server grants no layouts in %s, and that work needs them",
+				 path);
+	bench->fs.options.no_layouts = true;
+	bench->measured &= ~with_layouts;
+	work_out_needs(bench);
+	return PT_OK;
+}
+
+static pt_err find_dirs(struct bench *bench, const struct client_handle *top)
+{
+	struct fs *fs = &bench->fs;
+	uint64_t files = bench->kept_files ? bench->kept_files : bench->files;
+	uint64_t rounds =
+		bench->dir_files ? (files - 1) / (bench->client_count * bench->dir_files) + 1 : 1;
+	bench->dir_count = bench->shared_dir ? 1 : rounds * bench->client_count;
+	bench->dirs = mem_zalloc(bench->dir_count * sizeof(*bench->dirs));
+	bench->dirs[0] = *top;
+	for (size_t i = 0; i < bench->dir_count && !bench->shared_dir; i++) {
+		char name[32];
+		text_format(name, sizeof(name), "client%zu", i);
+		if (fs->interrupted)
+			return PT_WAIT;
+		TRY(bench->kept_files ? FS_CALL(fs, client_lookup, fs->client, top, name)
+				      : FS_CALL(fs, client_mkdir, fs->client, top, name, 0755));
+		bench->dirs[i] = fs->result.handle;
+	}
+	return PT_OK;
+}
+
+/* Each client's first call opens its session, outside the measurements. */
+static pt_err prepare(struct bench *bench, const struct client_handle *top)
+{
+	struct fs *fs = &bench->fs;
+	TRY(find_dirs(bench, top));
+	fs->options.slots = (uint32_t)bench->slots;
+	fs->options.attrs_at_close = true;
+	for (size_t i = 0; i < bench->client_count; i++) {
+		bench->clients[i].client = client_new(fs->env, &fs->options);
+		TRY(FS_CALL(fs, client_getattr, bench->clients[i].client, top));
+	}
+	return PT_OK;
+}
+
+/* Lets another program look at the servers between the steps. */
+static void announce(struct bench *bench, const char *step, const struct bench_phase *phase)
+{
+	if (!cli_has(bench->fs.cli, "step"))
+		return;
+	(void)fprintf(stderr, "%s %s\n", step, phase->name);
+	char letter = 0;
+	while (letter != '\n' && fs_wait_for_fd(&bench->fs, STDIN_FILENO, POLLIN) == PT_OK &&
+	       read(STDIN_FILENO, &letter, 1) == 1)
+		continue;
+}
+
+static uint64_t layouts_granted(const struct bench *bench)
+{
+	uint64_t count = 0;
+	for (size_t i = 0; i < bench->client_count; i++)
+		count += client_stats(bench->clients[i].client)->layouts_granted;
+	return count;
+}
+
+static pt_err measure(struct bench *bench, const struct bench_phase *phase, json_t *rows,
+		      struct error *error)
+{
+	struct cli *cli = bench->fs.cli;
+	announce(bench, "start", phase);
+	json_t *before = phase->traits & BENCH_CHANGES ? bench_cluster_status(cli) : NULL;
+	uint64_t layouts = layouts_granted(bench);
+	struct bench_outcome outcome;
+	pt_err err = bench_run(bench, phase, bench->rate, &outcome, error);
+	if (!err) {
+		announce(bench, "stop", phase);
+		json_array_append_new(rows, bench_row(cli, phase->name, &outcome,
+						      layouts_granted(bench) - layouts, before));
+		announce(bench, "counted", phase);
+	}
+	json_decref(before);
+	return err;
+}
+
+pt_err bench_meta_in_dir(struct bench *bench, const struct client_handle *top, const char *path,
+			 json_t *rows, struct error *error)
+{
+	TRY(fit_work_to_server(bench, top, path, error));
+	env_random(bench->fs.env, &bench->seed, sizeof(bench->seed));
+	if (bench->kept_files)
+		text_format(bench->suffix, sizeof(bench->suffix), ".%08" PRIx32,
+			    (uint32_t)bench->seed);
+	bench->clients = mem_zalloc(bench->client_count * sizeof(*bench->clients));
+	bench->serial_handles = mem_zalloc(BENCH_MAX_SERIAL_OPERATIONS * sizeof(*top));
+	bench->handle_hashes = mem_zalloc(bench->files * sizeof(*bench->handle_hashes));
+	pt_err err = fs_explain(error, prepare(bench, top), "work in", path);
+	for (const struct bench_phase *phase = bench_phases; phase->name && !err; phase++) {
+		struct bench_outcome unmeasured;
+		if (bench->measured & bit_of(phase))
+			err = measure(bench, phase, rows, error);
+		else if (bench->needed & bit_of(phase))
+			err = bench_run(bench, phase, 0, &unmeasured, error);
+	}
+	for (size_t i = 0; i < bench->client_count && bench->clients[i].client; i++)
+		fs_end_client(&bench->fs, bench->clients[i].client);
+	free(bench->clients);
+	free(bench->dirs);
+	free(bench->serial_handles);
+	free(bench->handle_hashes);
+	free(bench->open_files);
+	return err;
 }

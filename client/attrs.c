@@ -159,6 +159,12 @@ void compound_getattr(struct compound *compound)
 	attrs_put_request(compound_op(compound, OP_GETATTR), false);
 }
 
+void compound_getattr_for_cache(struct compound *compound)
+{
+	put_bitmap(compound_op(compound, OP_GETATTR),
+		   BIT(CHANGE) | BIT(SIZE) | BIT(TIME_METADATA) | BIT(TIME_MODIFY));
+}
+
 bool reply_take_attrs(struct compound_reply *reply, struct client_attrs *attrs)
 {
 	struct client_handle unasked;

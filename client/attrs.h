@@ -28,4 +28,6 @@ bool attrs_read(struct reader *in, struct client_attrs *attrs, struct client_han
 void attrs_put_new(struct buf *out, const struct client_new_attrs *attrs);
 
 void compound_getattr(struct compound *compound);
+/* Asks only for what tells whether cached data is still good. */
+void compound_getattr_for_cache(struct compound *compound);
 bool reply_take_attrs(struct compound_reply *reply, struct client_attrs *attrs);

@@ -35,6 +35,7 @@ struct client_options {
 	bool no_layouts;     /* Move all data through the metadata server. */
 	bool ignore_recalls; /* Promise to return recalled layouts, but go on using them. */
 	bool merges_blindly; /* Join layouts that touch, whatever they name, as older Linux does. */
+	bool attrs_at_close; /* Put a GETATTR before CLOSE, as Linux does for its cache. */
 };
 
 struct client_stats {

@@ -88,10 +88,32 @@ void client_open(struct client *client, const struct client_handle *at, const ch
 	client_call(client, &compound, on_opened, file);
 }
 
+static void return_layouts_and_close(struct client_file *file);
+
+/* Reads the results that come before that of CLOSE. */
+static bool reach_close(struct client_file *file, struct compound_reply *reply)
+{
+	bool reached = reply_next_handle(reply);
+	if (file->close_returns_layout) {
+		layoutreturn_stateid left;
+		reached = reached && REPLY_TAKE(reply, LAYOUTRETURN, layoutreturn_stateid, &left);
+		layout_note_returned(file->inode, reached ? NFS4_OK : reply->status);
+	}
+	struct client_attrs attrs;
+	return reached && (!file->close_gets_attrs || reply_take_attrs(reply, &attrs));
+}
+
 static void on_closed(void *arg, struct compound_reply *reply)
 {
 	struct client_file *file = arg;
-	bool closed = reply_next_handle(reply) && reply_next(reply, OP_CLOSE);
+	bool answered = reply->results_left > 0, reached = reach_close(file, reply);
+	bool closed = reached && reply_next(reply, OP_CLOSE);
+	if (answered && (file->close_returns_layout || file->close_gets_attrs) &&
+	    (!reached || client_status_is_transient(reply->status))) {
+		file->close_returns_layout = file->close_gets_attrs = false;
+		return_layouts_and_close(file);
+		return;
+	}
 	if (!closed && client_status_is_lost_state(reply->status))
 		file->client->stats.state_lost++;
 	if (!file->closing.err)
@@ -107,6 +129,10 @@ static void send_close(void *arg, const struct client_result *unlocked UNUSED)
 	struct client_file *file = arg;
 	struct compound compound = { 0 };
 	compound_put_handle(&compound, &file->inode->handle);
+	if (file->close_returns_layout)
+		layout_put_return(&compound, file->inode);
+	if (file->close_gets_attrs)
+		compound_getattr_for_cache(&compound);
 	COMPOUND_ADD(&compound, CLOSE, .open_stateid = file->stateid);
 	client_call(file->client, &compound, on_closed, file);
 }
@@ -121,10 +147,29 @@ static void on_flushed_for_close(void *arg, const struct client_result *flushed)
 		send_close(file, flushed);
 }
 
+static void return_layouts_and_close(struct client_file *file)
+{
+	io_flush(file->inode, FLUSH_RETURN_LAYOUTS, (struct waiter){ on_flushed_for_close, file });
+}
+
+/* Like Linux, the last close returns a clean layout in the same COMPOUND. */
+static void on_synced_for_close(void *arg, const struct client_result *synced)
+{
+	struct client_file *file = arg;
+	struct inode *inode = file->inode;
+	file->close_returns_layout =
+		inode->opens == 1 && !file->has_lock_stateid && layout_is_clean(inode);
+	if (inode->has_layout && !file->close_returns_layout)
+		return_layouts_and_close(file);
+	else
+		on_flushed_for_close(file, synced);
+}
+
 void client_close(struct client_file *file, client_done *done, void *arg)
 {
 	file->waiter = (struct waiter){ done, arg };
-	io_flush(file->inode, FLUSH_RETURN_LAYOUTS, (struct waiter){ on_flushed_for_close, file });
+	file->close_gets_attrs = file->client->options.attrs_at_close;
+	client_sync(file, on_synced_for_close, file);
 }
 
 void client_sync(struct client_file *file, client_done *done, void *arg)

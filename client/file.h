@@ -24,6 +24,11 @@ void client_open(struct client *client, const struct client_handle *at, const ch
  * It is gone afterwards, even on an error. */
 void client_close(struct client_file *file, client_done *done, void *arg);
 
+/* Gets a layout for `offset`, unless one is held, as a read or write there would. Fails with
+ * PT_ERR_UNSUPPORTED if that I/O would go through the metadata server. */
+void client_get_layout(struct client_file *file, uint64_t offset, bool write, client_done *done,
+		       void *arg);
+
 /* Sets `data`, which is short only at the end of the file, and `eof` if it is. */
 void client_read(struct client_file *file, uint64_t offset, size_t len, client_done *done,
 		 void *arg);

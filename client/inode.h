@@ -70,6 +70,7 @@ struct client_file {
 	bool has_lock_stateid;
 	struct waiter waiter; /* Of the open, and then of the close. */
 	struct client_result closing;
+	bool close_returns_layout, close_gets_attrs; /* What the CLOSE in flight has before it. */
 };
 
 /* inode.c */
@@ -109,6 +110,12 @@ void layout_get(struct client_file *file, uint64_t offset, bool write, struct pi
 void layout_commit(struct inode *inode);
 /* Returns all segments. No piece may refer to one. */
 void layout_give_back(struct inode *inode);
+/* Whether there is a layout that nothing uses, and that is neither recalled nor failed. */
+bool layout_is_clean(const struct inode *inode);
+/* The halves of layout_give_back, for a COMPOUND that does more. The layout is still held after
+ * the second if the return must be sent again. */
+void layout_put_return(struct compound *compound, struct inode *inode);
+void layout_note_returned(struct inode *inode, nfsstat4 status);
 void layout_drop_segments(struct inode *inode);
 void segment_note_error(struct inode *inode, struct mirror *mirror, nfsstat4 status, nfs_opnum4 op);
 void segment_fail(struct inode *inode, struct segment *segment);

@@ -8,7 +8,7 @@
 #define MAX_UNSTABLE_BYTES (32 * MIB)
 #define MAX_UNSTABLE_PIECES 128
 
-enum piece_kind { PIECE_READ, PIECE_WRITE, PIECE_FLUSH };
+enum piece_kind { PIECE_READ, PIECE_WRITE, PIECE_FLUSH, PIECE_LAYOUT };
 enum piece_state { PIECE_QUEUED, PIECE_IN_FLIGHT, PIECE_UNSTABLE, PIECE_COMMITTING };
 
 /* One call of the user's. It is cut into pieces at the ends of segments and of RPCs. */
@@ -32,6 +32,7 @@ struct piece {
 	uint64_t offset, len;
 	uint8_t *data;
 	bool answered, through_mds;
+	bool for_writing;	 /* Of a PIECE_LAYOUT. */
 	struct segment *segment; /* Where it was sent; NULL for the metadata server. */
 	uint64_t verifiers[MAX_MIRRORS];
 };
@@ -83,6 +84,17 @@ void io_flush(struct inode *inode, enum flush_kind kind, struct waiter waiter)
 	enqueue(piece, slice_of("", 0), waiter);
 }
 
+void client_get_layout(struct client_file *file, uint64_t offset, bool write, client_done *done,
+		       void *arg)
+{
+	struct piece piece = { .inode = file->inode,
+			       .file = file,
+			       .kind = PIECE_LAYOUT,
+			       .offset = offset,
+			       .for_writing = write };
+	enqueue(piece, slice_of("", 0), (struct waiter){ done, arg });
+}
+
 /* Leaves `piece` at most `len` bytes, and queues the rest behind it. */
 static void cut(struct piece *piece, uint64_t len)
 {
@@ -120,7 +132,7 @@ static void retire(struct piece *piece, pt_err err, nfsstat4 status)
 		job->status = status;
 		if (piece->kind == PIECE_WRITE)
 			inode_note_write_error(inode, err, status);
-	} else if (piece->kind == PIECE_READ || piece->kind == PIECE_WRITE) {
+	} else if (piece->kind != PIECE_FLUSH) {
 		inode_note_progress(inode);
 		if (piece->kind == PIECE_WRITE && piece->segment)
 			inode->durable_end = MAX(inode->durable_end, piece->offset + piece->len);
@@ -260,6 +272,18 @@ static bool send_piece(struct piece *piece)
 	return true;
 }
 
+static void advance_layout(struct piece *piece)
+{
+	struct inode *inode = piece->inode;
+	bool held = layout_find(inode, piece->offset, piece->for_writing) != NULL;
+	if (held || piece->through_mds || !layout_is_wanted(inode)) {
+		retire(piece, held ? PT_OK : PT_ERR_UNSUPPORTED, NFS4ERR_LAYOUTUNAVAILABLE);
+		inode_wake(inode);
+	} else if (!inode->layout_busy) {
+		layout_get(piece->file, piece->offset, piece->for_writing, piece);
+	}
+}
+
 /* Whether the pieces in front of this one must leave the queue first. */
 static bool is_blocked(const struct piece *piece)
 {
@@ -324,6 +348,8 @@ static bool advance(struct piece *piece)
 		   client_waited_too_long(inode->client, inode->stalled_since_ms)) {
 		retire(piece, PT_ERR_TIMEOUT, NFS4ERR_IO);
 		inode_wake(inode);
+	} else if (piece->kind == PIECE_LAYOUT) {
+		advance_layout(piece);
 	} else {
 		return inode->transfers < MAX_TRANSFERS && send_piece(piece);
 	}

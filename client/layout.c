@@ -292,14 +292,39 @@ static void finish_return(struct inode *inode)
 	inode_wake(inode);
 }
 
-static void on_returned(void *arg, struct compound_reply *reply)
+bool layout_is_clean(const struct inode *inode)
 {
-	struct inode *inode = arg;
+	return inode->has_layout && !inode->must_return && !inode->layout_busy &&
+	       !inode->durable_end && !inode->transfers && TAILQ_EMPTY(&inode->pieces);
+}
+
+void layout_note_returned(struct inode *inode, nfsstat4 status)
+{
 	end_operation(inode);
-	if (reply->status != NFS4ERR_OLD_STATEID || ++inode->return_tries == MAX_RETURN_TRIES)
+	if (status != NFS4ERR_OLD_STATEID || ++inode->return_tries == MAX_RETURN_TRIES)
 		finish_return(inode);
 	else if (inode->layout_stateid.seqid == inode->returned_seqid)
 		inode->layout_stateid.seqid++; /* A recall that has not reached us raised it. */
+}
+
+void layout_put_return(struct compound *compound, struct inode *inode)
+{
+	struct buf body = { 0 };
+	put_error_report(&body, inode);
+	layoutreturn_file4 whole = {
+		0, NFS4_UINT64_MAX, inode->layout_stateid, { (u_int)body.len, (char *)body.data }
+	};
+	COMPOUND_ADD(compound, LAYOUTRETURN, .lora_layout_type = LAYOUT4_FLEX_FILES,
+		     .lora_iomode = LAYOUTIOMODE4_ANY,
+		     .lora_layoutreturn = { LAYOUTRETURN4_FILE, { whole } });
+	buf_free(&body);
+	inode->returned_seqid = inode->layout_stateid.seqid;
+	inode->layout_busy = inode->must_return = true;
+}
+
+static void on_returned(void *arg, struct compound_reply *reply)
+{
+	layout_note_returned(arg, reply->status);
 }
 
 void layout_give_back(struct inode *inode)
@@ -308,19 +333,9 @@ void layout_give_back(struct inode *inode)
 		finish_return(inode);
 		return;
 	}
-	struct buf body = { 0 };
-	put_error_report(&body, inode);
-	layoutreturn_file4 whole = {
-		0, NFS4_UINT64_MAX, inode->layout_stateid, { (u_int)body.len, (char *)body.data }
-	};
 	struct compound compound = { 0 };
 	compound_put_handle(&compound, &inode->handle);
-	COMPOUND_ADD(&compound, LAYOUTRETURN, .lora_layout_type = LAYOUT4_FLEX_FILES,
-		     .lora_iomode = LAYOUTIOMODE4_ANY,
-		     .lora_layoutreturn = { LAYOUTRETURN4_FILE, { whole } });
-	buf_free(&body);
-	inode->returned_seqid = inode->layout_stateid.seqid;
-	inode->layout_busy = true;
+	layout_put_return(&compound, inode);
 	client_call(inode->client, &compound, on_returned, inode);
 }
 

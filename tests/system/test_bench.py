@@ -19,7 +19,6 @@ MIB = 2**20
 
 def test_bench_meta_reports_rates_and_costs_and_cleans_up(make_cluster):
     cluster = make_cluster(nodes=1, data_servers=1)
-    wait_until(lambda: not cluster.json("job", "list"), "the pool, which an OPEN does not wait for")
     rows = {row["name"]: row for row in cluster.json("bench", "meta", "--files", 40)["results"]}
     for name in ("create", "rename", "remove", "create_layout"):
         assert rows[name]["operations"] == 40 and rows[name]["per_second"] > 0
@@ -31,6 +30,40 @@ def test_bench_meta_reports_rates_and_costs_and_cleans_up(make_cluster):
     assert [row["name"] for row in rows] == ["create", "lookup"]
     kept, = cluster.json("fs", "ls", "/data")
     assert len(cluster.json("fs", "ls", f"/data/{kept['name']}")) == 8
+
+
+def test_bench_meta_runs_chosen_work_at_a_rate_and_in_a_kept_tree(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=1)
+
+    def rows_of(*flags):
+        return {row["name"]: row for row in cluster.json("bench", "meta", *flags)["results"]}
+
+    # More than a pool holds, so some OPENs bring no layout.
+    row = rows_of("--files=400", "--work=create_layout")["create_layout"]
+    assert row["operations"] == row["layouts"] == 400
+    assert row["backlog"]["jobs"] == sum(row["backlog"]["by_name"].values())
+    work = ["readdir", "create_4k", "layoutget_read", "layoutget_write"]
+    rows = rows_of("--files=30", f"--work={','.join(work)}")
+    assert list(rows) == work and all(row["operations"] == 30 for row in rows.values())
+    assert all(rows[name]["layouts"] == 30 for name in work[1:])
+    assert rows_of("--files=101", "--work=lookup", "--rate=500")["lookup"]["elapsed_us"] >= 200000
+    # All are due within a millisecond, so the last one's wait for the only slot counts.
+    row = rows_of("--files=50", "--work=create", "--rate=50000", "--clients=1",
+                  "--slots=1")["create"]
+    assert row["max_us"] >= row["elapsed_us"] - 1000
+    assert cluster.json("fs", "ls", "/data") == []
+
+    shape = ["--clients=2", "--dir-files=10"]
+    path = cluster.json("bench", "meta", "--files=50", "--keep", *shape)["path"]
+    rows = rows_of(f"--reuse={path}", "--kept-files=50", "--files=80", *shape)
+    assert list(rows) == ["create", "lookup_random", "touch_random", "rename", "remove"]
+    assert [len(cluster.json("fs", "ls", f"{path}/{each['name']}"))
+            for each in cluster.json("fs", "ls", path)] == [10, 10, 10, 10, 5, 5]
+    assert "lookup_random of f5" in cluster.fails(
+        "bench", "meta", f"--reuse={path}", "--kept-files=60", "--work=lookup_random", *shape)
+    for wrong in (["--work=create,"], ["--work=read_4k"], ["--rate=0"], [f"--reuse={path}"],
+                  [f"--reuse={path}", "--kept-files=50", "--work=readdir"]):
+        cluster.fails("bench", "meta", *wrong, expect=2)
 
 
 @contextmanager

@@ -29,7 +29,9 @@ struct rig {
 	bool shared; /* A write layout needs the read layouts back first. */
 	bool read_layout_out;
 	nfsstat4 failure; /* Of every operation on a file. */
-	uint32_t conflicts, recalls;
+	nfsstat4 refusal; /* Of the next `refused_op`. */
+	uint32_t refused_op;
+	uint32_t conflicts, recalls, closes, returns_with_close;
 	CLONE4args clone;
 	uint64_t size_at_clone;
 	uint8_t durable_at_clone[2];
@@ -158,6 +160,13 @@ static bool serve_op(struct rig *rig, uint32_t op, struct reader *in, struct buf
 	case OP_LAYOUTRETURN:
 		rig->error_reports += load_u32(in->rest.data + 52);
 		rig->read_layout_out = false;
+		read_bytes(in, 48);
+		codec_read_opaque(in, KIB * 4);
+		put_zeros(out, 1);
+		rig->returns_with_close += in->rest.len > 0;
+		return true;
+	case OP_CLOSE:
+		rig->closes++;
 		break;
 	default:
 		break;
@@ -198,6 +207,10 @@ static nfsstat4 status_of(struct peer *peer, uint32_t op, struct slice args)
 	struct rig *rig = peer->rig;
 	if (rig->failure && op != OP_SEQUENCE && op != OP_PUTFH)
 		return rig->failure;
+	if (op == rig->refused_op) {
+		rig->refused_op = 0;
+		return rig->refusal;
+	}
 	LAYOUTGET4args get;
 	if (op != OP_LAYOUTGET || !rig->shared || !rig->read_layout_out ||
 	    !XDR_TAKE(&args, LAYOUTGET4args, &get) || get.loga_iomode != LAYOUTIOMODE4_RW)
@@ -400,6 +413,34 @@ static void a_clone_follows_its_data_but_no_layoutcommit(void **state)
 	assert_int_equal(rig->size, 2);
 }
 
+static void refuse_once(struct rig *rig, uint32_t op, nfsstat4 status)
+{
+	rig->refused_op = op;
+	rig->refusal = status;
+}
+
+static void the_last_close_returns_the_layout_and_closes_whatever_comes_of_that(void **state)
+{
+	static const uint32_t refusals[][2] = { { 0, NFS4_OK },
+						{ OP_LAYOUTRETURN, NFS4ERR_OLD_STATEID },
+						{ OP_LAYOUTRETURN, NFS4ERR_BAD_STATEID },
+						{ OP_CLOSE, NFS4ERR_DELAY } };
+	struct rig *rig = *state;
+	for (size_t i = 0; i < ARRAY_LEN(refusals); i++) {
+		struct client_file *file = open_file(rig);
+		refuse_once(rig, OP_LAYOUTGET, NFS4ERR_LAYOUTTRYLATER);
+		client_get_layout(file, 0, false, on_done, rig);
+		expect(rig, PT_OK);
+		assert_true(rig->read_layout_out);
+		refuse_once(rig, refusals[i][0], (nfsstat4)refusals[i][1]);
+		client_close(file, on_done, rig);
+		expect(rig, PT_OK);
+		assert_int_equal(rig->closes, i + 1);
+		assert_int_equal(rig->read_layout_out, refusals[i][1] == NFS4ERR_BAD_STATEID);
+	}
+	assert_int_equal(rig->returns_with_close, 2);
+}
+
 static bool has_no_inode(void *client)
 {
 	return map_count(&((struct client *)client)->inodes) == 0;
@@ -442,6 +483,7 @@ int main(void)
 		CASE(a_long_run_of_writes_is_committed_on_the_way_and_survives_a_restart),
 		CASE(a_write_waits_until_its_own_read_layout_is_recalled),
 		CASE(a_clone_follows_its_data_but_no_layoutcommit),
+		CASE(the_last_close_returns_the_layout_and_closes_whatever_comes_of_that),
 		CASE(a_lost_file_or_open_closes_and_leaves_nothing),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
