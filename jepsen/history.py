@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,14 @@ class History:
         op = Op(workload, process, key, f, value, self.now())
         self.ops.append(op)
         yield op
-        op.end = self.now()
         op.type = OK if op.type == INFO else op.type
+        op.end = self.now()
 
     def of(self, workload: str) -> list[Op]:
-        return [op for op in self.ops if op.workload == workload]
+        """As of one instant, so that it can be checked while the processes go on."""
+        instant = self.now()
+        return [replace(op) if op.end <= instant else replace(op, end=math.inf, type=INFO)
+                for op in self.ops if op.workload == workload and op.start <= instant]
 
     def events(self) -> list[dict[str, Any]]:
         """An invocation and a completion for each operation, as Jepsen has them."""

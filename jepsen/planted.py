@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,7 +13,8 @@ from . import ROOT
 from .run import Plan, run
 
 PATCHES = Path(__file__).parent / "patches"
-SEEDS = 4
+SEEDS = 3
+SECONDS = 40  # At most: a run ends at its first violation.
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Hunt:
 
     workloads: list[str]
     faults: list[str]
-    time: float = 12
+    copies: int = 2
 
 
 HUNTS = {
@@ -30,14 +32,23 @@ HUNTS = {
     "reply-cache-not-replicated": Hunt(["exactly-once"], ["kill", "hand-over"]),
     "fence-skipped": Hunt(["data", "snapshots", "clones"], ["kill"]),
     "log-not-synced": Hunt(["register", "namespace"], ["blackout"]),
-    "stale-copy-promoted": Hunt(["mirrors", "data"], ["ds-kill"], 25),
+    "stale-copy-promoted": Hunt(["mirrors", "data"], ["ds-kill"], copies=3),
 }
 
 
+def target_of(name: str) -> str:
+    """A patch replaces lines that occur once in one file, so that it needs no context."""
+    lines = (PATCHES / f"{name}.patch").read_text().splitlines()
+    target, = [line.removeprefix("--- a/") for line in lines if line.startswith("--- a/")]
+    old = "".join(f"\n{line[1:]}" for line in lines if re.match(r" |-(?!-- a/)", line)) + "\n"
+    if (count := (ROOT / target).read_text().count(old)) != 1:
+        raise ValueError(f"{name}.patch fits {count} places in {target}. Make it fit one")
+    return target
+
+
 def apply(name: str, tree: Path, *flags: str) -> None:
-    subprocess.run(["patch", "--silent", "--strip=1", "--fuzz=0", "--force",
-                    "--no-backup-if-mismatch", "--input", PATCHES / f"{name}.patch", *flags],
-                   cwd=tree, check=True)
+    subprocess.run(["patch", "--silent", "--fuzz=0", "--force", "--no-backup-if-mismatch", *flags,
+                    target_of(name), PATCHES / f"{name}.patch"], cwd=tree, check=True)
 
 
 def _copy_tree(copy: Path) -> None:
@@ -54,8 +65,9 @@ def _hunt(name: str, programs: Path, out: Path, first_seed: int) -> str:
     """Gives the first violation, or nothing."""
     hunt = HUNTS[name]
     for seed in range(first_seed, first_seed + SEEDS):
-        verdict = run(Plan(seed, hunt.time, workloads=hunt.workloads, faults=hunt.faults),
-                      programs, out / f"{name}-{seed}")
+        plan = Plan(seed, SECONDS, copies=hunt.copies, workloads=hunt.workloads,
+                    faults=hunt.faults, until_violation=True)
+        verdict = run(plan, programs, out / f"{name}-{seed}")
         for checker in hunt.workloads:
             for problem in verdict["problems"][checker]:
                 return f"{checker} with seed {seed}: {problem[:300]}"
@@ -71,12 +83,14 @@ def catch_all(names: list[str], out: Path, seed: int) -> bool:
         subprocess.run(["cmake", "-G", "Ninja", "-B", "build", "--log-level=WARNING"], cwd=tree,
                        check=True, stdout=subprocess.DEVNULL)
         for name in names:
+            target = tree / target_of(name)
+            original = target.read_bytes()
             apply(name, tree)
             subprocess.run(["ninja", "--quiet", "-C", "build", "pontoon-mds", "pontoon-ds"],
                            cwd=tree, check=True)
             caught = _hunt(name, tree / "build" / "bin", out, seed)
             print(f"{name}: " + (f"caught by {caught}" if caught else "SURVIVED"), flush=True)
             survivors += [name] * (not caught)
-            apply(name, tree, "--reverse")
+            target.write_bytes(original)
     print(f"{len(names) - len(survivors)} of {len(names)} planted faults were caught")
     return not survivors

@@ -25,6 +25,7 @@ from .workloads import WORKLOADS, Process, drive
 
 DATA_SERVERS = 3
 MAX_PROBLEMS = 10  # Of each checker, in a verdict.
+WIND_DOWN_S = 3  # After a violation, since the cluster may never answer again.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     copies: int = 2
     workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
     faults: list[str] = field(default_factory=lambda: list(FAULTS))
+    until_violation: bool = False  # Checks all along, which is too slow for a long run.
 
 
 def find_faketime() -> Path:
@@ -72,10 +74,19 @@ class Run:
         thread.start()
         return thread
 
+    def _violations(self) -> dict[str, list[str]]:
+        return {workload.name: workload.check(self.history.of(workload.name))
+                for workload in self.workloads}
+
+    def _is_decided(self) -> bool:
+        return self.plan.until_violation and any(self._violations().values())
+
     def _join(self, threads: list[threading.Thread]) -> None:
         deadline = time.monotonic() + 2 * PATIENCE_S
         for thread in threads:
             while thread.is_alive() and not self.cluster.is_broken and time.monotonic() < deadline:
+                if self._is_decided():
+                    deadline = min(deadline, time.monotonic() + WIND_DOWN_S)
                 thread.join(0.2)
             if thread.is_alive():
                 self.problems["progress"].append(f"{thread.name} did not finish")
@@ -115,11 +126,12 @@ class Run:
         nemesis = Nemesis(self.cluster, self.plan.seed, self.plan.faults, self.stop)
         threads += [self._spawn(f"{lane.name} faults", lane.run) for lane in nemesis.lanes]
         deadline = time.monotonic() + self.plan.time
-        while time.monotonic() < deadline and not (self.stop.wait(0.2) or self.cluster.problems):
-            pass
+        while time.monotonic() < deadline and not self.stop.wait(0.5):
+            if self.cluster.problems or self._is_decided():
+                break
         self.stop.set()
         self._join(threads)
-        if self.problems["progress"] or self.cluster.is_broken:
+        if self.problems["progress"] or self.cluster.is_broken or self._is_decided():
             return
         self._join([self._spawn("repair", self._await_repair)])
         self._join([self._spawn(f"final {workload.name}", partial(
@@ -127,8 +139,7 @@ class Run:
             for workload in self.workloads] + [self._spawn("fsck", self._fsck)])
 
     def verdict(self) -> dict[str, Any]:
-        problems = {workload.name: workload.check(self.history.of(workload.name))
-                    for workload in self.workloads} | self.problems
+        problems = self._violations() | self.problems
         done = Counter(op.workload for op in self.history.ops if op.type == OK)
         problems["progress"] += [f"{name} finished no operation" for name in self.plan.workloads
                                  if not done[name]]

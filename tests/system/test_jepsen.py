@@ -43,6 +43,16 @@ def test_each_planted_fault_has_a_patch_that_applies():
         planted.apply(name, ROOT, "--dry-run")
 
 
+@pytest.mark.parametrize("source, count", [("b\n", 0), ("b\na\nb\na\n", 2)])
+def test_a_patch_must_fit_exactly_one_place(monkeypatch, tmp_path, source, count):
+    monkeypatch.setattr(planted, "ROOT", tmp_path)
+    monkeypatch.setattr(planted, "PATCHES", tmp_path)
+    (tmp_path / "x.c").write_text(source)
+    (tmp_path / "x.patch").write_text("--- a/x.c\n+++ b/x.c\n@@ -2 +2 @@\n-a\n+c\n")
+    with pytest.raises(ValueError, match=f"fits {count} places"):
+        planted.apply("x", tmp_path)
+
+
 @needs_root
 @pytest.mark.long
 def test_each_planted_fault_is_caught(programs, tmp_path):

@@ -184,3 +184,12 @@ def test_a_history_is_written_in_jepsens_form():
         ":type :invoke", ":type :invoke", ":type :ok", ":type :info"]
     assert lines[2] == ('{:index 2, :time 2000000000, :type :ok, :process 0, :workload :w, '
                         ':key "k", :f :cas, :value [0 "a"], :result true}')
+
+
+def test_a_history_is_checked_as_of_one_instant():
+    """The read ends, having seen a later write, while the history is being copied."""
+    history = History()
+    history.ops = [op(0, 1, "write", 1), op(2, 6, "read", None, 2), op(4, 5, "write", 2)]
+    history.now = lambda: 3
+    assert [(each.type, each.end) for each in history.of("w")] == [(OK, 1), (INFO, math.inf)]
+    assert not checkers.register(history.of("w"))
