@@ -556,7 +556,8 @@ bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
 {
 	for (size_t i = 0; i < fleet->member_count; i++) {
 		const struct placement_server *member = &fleet->members[i];
-		if (!member->up && !member->lost && !member->local_count && !member->draining)
+		bool is_silent = !member->up || member->unprobed;
+		if (is_silent && !member->lost && !member->local_count && !member->draining)
 			return false;
 	}
 	struct engine_space space = fleet_space(fleet);

@@ -16,19 +16,38 @@ static void a_writer_that_misses_recalls_gets_past_its_first_segment(void)
 	file_close(file);
 }
 
+static void allocate_and_close(struct open_file file)
+{
+	struct compound compound = { 0 };
+	compound_put_handle(&compound, &file.handle);
+	COMPOUND_ADD(&compound, ALLOCATE, .aa_stateid = file_stateid(file.file), .aa_length = KIB);
+	user_expect(file.user, &compound, NFS4_OK, "allocate", NULL);
+	assert_int_equal(file_size(file), KIB);
+	file_close(file);
+}
+
 static void allocating_does_not_take_silent_servers_for_full(void)
 {
 	struct user *user = user_new((struct client_options){ .minor_version = 2 });
 	struct open_file file = file_open(user, "file");
-	struct compound compound = { 0 };
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		sim_net_isolate(cluster.data_servers[i].host);
 	sleep_ms(5000);
-	compound_put_handle(&compound, &file.handle);
-	COMPOUND_ADD(&compound, ALLOCATE, .aa_stateid = file_stateid(file.file), .aa_length = KIB);
-	user_expect(user, &compound, NFS4_OK, "allocate", NULL);
-	assert_int_equal(file_size(file), KIB);
-	file_close(file);
+	allocate_and_close(file);
+}
+
+/* The new leader has heard only from a server without room. */
+static void allocating_does_not_take_unprobed_servers_for_full(void)
+{
+	struct user *user = user_new((struct client_options){ .minor_version = 2 });
+	struct open_file file = file_open(user, "file");
+	cluster.data_servers[0].full = true;
+	for (size_t i = 1; i < DATA_SERVERS; i++)
+		sim_net_isolate(cluster.data_servers[i].host);
+	fail_over();
+	sleep_ms(50);
+	allocate_and_close(file);
+	cluster.data_servers[0].full = false;
 }
 
 /* It stays listed, without a pool, while it has the only copy of something. */
@@ -56,6 +75,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCENE(a_writer_that_misses_recalls_gets_past_its_first_segment),
 		SCENE(allocating_does_not_take_silent_servers_for_full),
+		SCENE(allocating_does_not_take_unprobed_servers_for_full),
 		SCENE(fsck_accepts_a_server_that_is_given_up),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
