@@ -356,12 +356,24 @@ static pt_err advance(struct fsck *fsck, struct server_walk *walk)
 	return PT_OK;
 }
 
+static bool note_if_given_up(struct fsck *fsck, const struct server *server)
+{
+	if (server->duty != DUTY_GIVEN_UP)
+		return false;
+	uint64_t copies = server_usage_get(&fsck->task, server->id).copies;
+	if (copies)
+		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_SERVER, server->id),
+			  "it is lost, with %" PRIu64 " copies of segments", copies);
+	return true;
+}
+
 static pt_err step(struct fsck *fsck)
 {
 	struct server_walk *walk = fsck->memory;
 	struct task *task = &fsck->task;
 	uint64_t now_ms = env_now_ms(core_env(task->core));
-	if (walk->phase != CHOOSING && !server_get(task, walk->server.id, &walk->server))
+	if (walk->phase != CHOOSING && (!server_get(task, walk->server.id, &walk->server) ||
+					note_if_given_up(fsck, &walk->server)))
 		enter(fsck, walk, CHOOSING);
 	for (;;) {
 		if (now_ms < walk->retry_ms)
@@ -373,14 +385,8 @@ static pt_err step(struct fsck *fsck)
 		}
 		if (!server_next(task, walk->server.id, &walk->server))
 			return PT_OK;
-		if (walk->server.duty == DUTY_GIVEN_UP) {
-			uint64_t copies = server_usage_get(task, walk->server.id).copies;
-			if (copies)
-				fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_SERVER, walk->server.id),
-					  "it is lost, with %" PRIu64 " copies of segments",
-					  copies);
+		if (note_if_given_up(fsck, &walk->server))
 			continue;
-		}
 		walk->numbers = pool_numbers(task, walk->server.id);
 		walk->foreign_listed = walk->foreign_owned = 0;
 		begin_pass(fsck, walk, walk->numbers.first);

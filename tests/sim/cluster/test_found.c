@@ -1,4 +1,5 @@
 /* What random runs have found, as scripts: a seed repeats only with the same code. */
+#include "tests/sim/cluster/fiber.h"
 #include "tests/sim/cluster/losses.h"
 #include "tests/sim/cluster/placing.h"
 #include "tests/sim/cluster/scene.h"
@@ -50,8 +51,7 @@ static void allocating_does_not_take_unprobed_servers_for_full(void)
 	cluster.data_servers[0].full = false;
 }
 
-/* It stays listed, without a pool, while it has the only copy of something. */
-static void fsck_accepts_a_server_that_is_given_up(void)
+static size_t lose_the_only_copy(void)
 {
 	API_MUST(NULL, "PATCH /v1/volumes/data {'copies':1}");
 	name_put("file", 0, "bytes");
@@ -61,10 +61,36 @@ static void fsck_accepts_a_server_that_is_given_up(void)
 	data_server_crash(&cluster.data_servers[server], SIM_PEERS_SEE_RESET);
 	data_server_wipe(&cluster.data_servers[server]);
 	sleep_ms(3000);
+	return server;
+}
+
+/* It stays listed, without a pool, while it has the only copy of something. */
+static void fsck_accepts_a_server_that_is_given_up(void)
+{
+	size_t server = lose_the_only_copy();
 	API_MUST(NULL, "DELETE /v1/data-servers/ds%zu?lost=true", server + 1);
 	struct fsck *fsck = audit_run_fsck(256);
 	for (size_t i = 0; i < fsck_report(fsck)->finding_count; i++)
 		assert_string_not_equal(fsck_report(fsck)->findings[i].problem, "it has no pool");
+	fsck_free(fsck);
+	name_remove(alice, "file");
+	losses_replace_given_up(server);
+}
+
+static void give_up_soon(void *server)
+{
+	sleep_ms(100);
+	API_MUST(NULL, "DELETE /v1/data-servers/ds%zu?lost=true", *(size_t *)server + 1);
+}
+
+/* And not each of its files. */
+static void fsck_names_a_server_that_is_given_up_meanwhile(void)
+{
+	size_t server = lose_the_only_copy();
+	fiber_spawn(give_up_soon, &server);
+	struct fsck *fsck = audit_run_fsck(256);
+	assert_int_equal(fsck_report(fsck)->finding_count, 1);
+	assert_non_null(strstr(fsck_report(fsck)->findings[0].problem, "it is lost"));
 	fsck_free(fsck);
 	name_remove(alice, "file");
 	losses_replace_given_up(server);
@@ -77,6 +103,7 @@ int main(void)
 		SCENE(allocating_does_not_take_silent_servers_for_full),
 		SCENE(allocating_does_not_take_unprobed_servers_for_full),
 		SCENE(fsck_accepts_a_server_that_is_given_up),
+		SCENE(fsck_names_a_server_that_is_given_up_meanwhile),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
