@@ -54,8 +54,23 @@ void batch_write(struct batch *batch, struct kv_backend *backend)
 	free(writes);
 }
 
+static struct slice last_key_below(const void *arg, struct slice end)
+{
+	const struct batch *batch = arg;
+	size_t low = 0, high = batch->count;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (slice_compare(batch->rows[middle].row->key, end) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? batch->rows[low - 1].row->key : slice_of("", 0);
+}
+
 void batch_finish(struct batch *batch, struct kv *kv)
 {
+	gaps_shrink(&kv->gaps, last_key_below, batch);
 	for (size_t i = 0; i < batch->count; i++) {
 		value_release(batch->rows[i].value);
 		batch->rows[i].row->in_batch = false;
@@ -64,6 +79,5 @@ void batch_finish(struct batch *batch, struct kv *kv)
 	kv->stats.keys_stored += batch->stored_count;
 	free(batch->rows);
 	*batch = (struct batch){ 0 };
-	gaps_clear(&kv->gaps);
 	rows_trim(&kv->rows);
 }

@@ -41,37 +41,6 @@ static struct slice later_of(struct slice a, struct slice b)
 	return slice_compare(a, b) >= 0 ? a : b;
 }
 
-struct first_key {
-	struct arena *arena;
-	struct slice key;
-};
-
-static bool take_first_key(void *arg, struct slice key, UNUSED struct slice value)
-{
-	struct first_key *first = arg;
-	first->key = arena_copy(first->arena, key);
-	return false;
-}
-
-/* Returns a key such that the back end has none from `from` up to it. Looks as far as the end of
- * the table where that is cheap, since the next scan is likely to be nearby. */
-static struct slice skip_gap(struct txn *txn, struct slice from, struct slice end)
-{
-	struct kv *kv = txn->kv;
-	struct slice gap_end;
-	if (gaps_find(&kv->gaps, from, &gap_end))
-		return gap_end;
-
-	struct slice horizon = later_of(end, end_of_prefix(txn, slice_of(from.data, 1)));
-	struct first_key first = { &txn->arena, horizon };
-	if (!kv->backend->ops->scan(kv->backend, from, horizon, true, take_first_key, &first)) {
-		first.key = end;
-		kv->backend->ops->scan(kv->backend, from, end, false, take_first_key, &first);
-	}
-	gaps_add(&kv->gaps, from, first.key);
-	return first.key;
-}
-
 struct cursor *txn_scan(struct txn *txn, struct slice prefix, struct slice from)
 {
 	static const uint8_t first_table = LOCAL_TABLE + 1;
@@ -83,7 +52,7 @@ struct cursor *txn_scan(struct txn *txn, struct slice prefix, struct slice from)
 	if (slice_compare(from, cursor->end) >= 0)
 		return cursor;
 	cursor->row = rows_seek(&txn->kv->rows, from);
-	struct slice stored_from = skip_gap(txn, from, cursor->end);
+	struct slice stored_from = gaps_skip(&txn->kv->gaps, txn->kv->backend, from, cursor->end);
 	cursor->has_next_chunk = slice_compare(stored_from, cursor->end) < 0;
 	if (cursor->has_next_chunk)
 		cursor->next_chunk_from = arena_copy(&txn->arena, stored_from);

@@ -66,9 +66,12 @@ static void apply_write(struct kv *kv, const struct kv_write *write)
 		kv->dirty_bytes -= row_bytes(row);
 	rows_set_value(&kv->rows, row, applied_value(row, write));
 
-	if (write->is_deletion && row->stored == STORED_UNKNOWN &&
-	    gaps_find(&kv->gaps, row->key, NULL))
-		row->stored = STORED_NO;
+	if (write->is_deletion && row->stored == STORED_UNKNOWN) {
+		if (gaps_find(&kv->gaps, row->key, NULL))
+			row->stored = STORED_NO;
+		else
+			gaps_note_miss(&kv->gaps, kv->backend, row->key);
+	}
 	row->dirty = !write->is_deletion || row->stored != STORED_NO;
 	if (row->dirty)
 		kv->dirty_bytes += row_bytes(row);

@@ -4,6 +4,7 @@
 
 #define MALLOC_OVERHEAD_BYTES 16
 #define BYTES_PER_BUCKET 256
+#define ABSENT_SHARE 128
 
 static int compare_rows(const struct row *a, const struct row *b)
 {
@@ -51,21 +52,30 @@ void rows_init(struct rows *rows, uint64_t cache_bytes, uint64_t total_bytes, ui
 	*rows = (struct rows){ .buckets = mem_zalloc(buckets * sizeof(struct row *)),
 			       .bucket_mask = buckets - 1,
 			       .hash_seed = hash_seed,
-			       .cache_limit_bytes = cache_bytes };
+			       .present.limit_bytes = cache_bytes - cache_bytes / ABSENT_SHARE,
+			       .absent.limit_bytes = cache_bytes / ABSENT_SHARE };
 	RB_INIT(&rows->tree);
-	TAILQ_INIT(&rows->cache);
+	TAILQ_INIT(&rows->present.rows);
+	TAILQ_INIT(&rows->absent.rows);
+}
+
+static struct row_cache *cache_of(struct rows *rows, const struct row *row)
+{
+	return row->value ? &rows->present : &rows->absent;
 }
 
 static void enter_cache(struct rows *rows, struct row *row)
 {
-	TAILQ_INSERT_TAIL(&rows->cache, row, cache_link);
-	rows->cached_bytes += row_bytes(row);
+	struct row_cache *cache = cache_of(rows, row);
+	TAILQ_INSERT_TAIL(&cache->rows, row, cache_link);
+	cache->bytes += row_bytes(row);
 }
 
 static void leave_cache(struct rows *rows, struct row *row)
 {
-	TAILQ_REMOVE(&rows->cache, row, cache_link);
-	rows->cached_bytes -= row_bytes(row);
+	struct row_cache *cache = cache_of(rows, row);
+	TAILQ_REMOVE(&cache->rows, row, cache_link);
+	cache->bytes -= row_bytes(row);
 }
 
 static void free_row(struct rows *rows, struct row *row)
@@ -82,12 +92,18 @@ static void free_row(struct rows *rows, struct row *row)
 	free(row);
 }
 
+static void trim(struct rows *rows, struct row_cache *cache, uint64_t limit_bytes)
+{
+	while (cache->bytes > limit_bytes)
+		free_row(rows, TAILQ_FIRST(&cache->rows));
+}
+
 void rows_clear(struct rows *rows)
 {
 	while (!RB_EMPTY(&rows->tree))
 		free_row(rows, RB_ROOT(&rows->tree));
-	while (!TAILQ_EMPTY(&rows->cache))
-		free_row(rows, TAILQ_FIRST(&rows->cache));
+	trim(rows, &rows->present, 0);
+	trim(rows, &rows->absent, 0);
 }
 
 void rows_free(struct rows *rows)
@@ -104,8 +120,9 @@ struct row *rows_get(struct rows *rows, struct slice key)
 		if (row->hash != hash || !slice_equal(row->key, key))
 			continue;
 		if (!row->ordered) {
-			TAILQ_REMOVE(&rows->cache, row, cache_link);
-			TAILQ_INSERT_TAIL(&rows->cache, row, cache_link);
+			struct row_cache *cache = cache_of(rows, row);
+			TAILQ_REMOVE(&cache->rows, row, cache_link);
+			TAILQ_INSERT_TAIL(&cache->rows, row, cache_link);
 		}
 		return row;
 	}
@@ -123,12 +140,12 @@ struct row *rows_get(struct rows *rows, struct slice key)
 void rows_set_value(struct rows *rows, struct row *row, struct value *value)
 {
 	if (!row->ordered)
-		rows->cached_bytes -= row_bytes(row);
+		leave_cache(rows, row);
 	value_release(row->value);
 	row->value = value;
 	row->known = true;
 	if (!row->ordered)
-		rows->cached_bytes += row_bytes(row);
+		enter_cache(rows, row);
 }
 
 void rows_place(struct rows *rows, struct row *row)
@@ -148,8 +165,8 @@ void rows_place(struct rows *rows, struct row *row)
 
 void rows_trim(struct rows *rows)
 {
-	while (rows->cached_bytes > rows->cache_limit_bytes)
-		free_row(rows, TAILQ_FIRST(&rows->cache));
+	trim(rows, &rows->present, rows->present.limit_bytes);
+	trim(rows, &rows->absent, rows->absent.limit_bytes);
 }
 
 struct row *rows_seek(struct rows *rows, struct slice from)

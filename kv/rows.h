@@ -51,13 +51,21 @@ struct row {
 	};
 };
 
+/* Least recently used first. */
+struct row_cache {
+	TAILQ_HEAD(, row) rows;
+	uint64_t bytes, limit_bytes;
+};
+
 struct rows {
 	struct row **buckets;
 	size_t bucket_mask;
 	uint64_t hash_seed;
 	RB_HEAD(row_tree, row) tree;
-	TAILQ_HEAD(row_cache, row) cache; /* Oldest first. */
-	uint64_t cached_bytes, cache_limit_bytes;
+	/* Most keys that are read or deleted have no value, and are never asked for again. They
+	 * have a small cache of their own, so that they push out no value and their memory stays
+	 * warm. */
+	struct row_cache present, absent;
 };
 
 /* The table is sized once, for `total_bytes` of rows, so it never pauses to grow. */

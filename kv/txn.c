@@ -24,8 +24,10 @@ static struct row *row_of(struct txn *txn, struct slice key)
 
 static void load(struct kv *kv, struct row *row)
 {
-	bool found = !gaps_find(&kv->gaps, row->key, NULL) &&
-		     kv->backend->ops->get(kv->backend, row->key, &kv->scratch);
+	bool in_gap = gaps_find(&kv->gaps, row->key, NULL);
+	bool found = !in_gap && kv->backend->ops->get(kv->backend, row->key, &kv->scratch);
+	if (!in_gap && !found)
+		gaps_note_miss(&kv->gaps, kv->backend, row->key);
 	rows_set_value(&kv->rows, row, found ? value_new(buf_slice(&kv->scratch)) : NULL);
 	row->stored = found ? STORED_YES : STORED_NO;
 }

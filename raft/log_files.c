@@ -85,7 +85,9 @@ pt_err log_files_fill(const struct log_files *files, size_t segment, struct env_
 	TRY(err);
 	TRY(env_rename(files->env, filling.text, path.text, error));
 	TRY(env_dir_sync(files->env, files->dir, error));
-	return env_file_open(files->env, path.text, ENV_OPEN_WRITE, file, error);
+	/* The zeros are cached in large pages, and each small write would have to walk one. */
+	return env_file_open(files->env, path.text, ENV_OPEN_WRITE | ENV_OPEN_UNCACHED, file,
+			     error);
 }
 
 static uint64_t checksum(const struct log_files *files, uint64_t offset, const void *data,

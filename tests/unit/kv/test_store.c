@@ -1,5 +1,6 @@
 /* Bad entries and stores, bounds, and what never reaches the back end. */
 #include "kv/directory.h"
+#include "kv/layers.h"
 #include "tests/unit/kv/rig.h"
 
 /* Numbered keys of one table. A NULL value deletes them. */
@@ -80,6 +81,47 @@ static void short_lived_keys_are_never_stored(UNUSED void **state)
 		assert_int_equal(kv_stats(rig->kv).keys_stored, 1);
 		rig_free(rig);
 	}
+}
+
+static struct kv_backend_ops counted_ops;
+static const struct kv_backend_ops *real_ops;
+static unsigned backend_gets;
+
+static bool counted_get(struct kv_backend *backend, struct slice key, struct buf *value)
+{
+	backend_gets++;
+	return real_ops->get(backend, key, value);
+}
+
+static bool has_row(struct rig *rig, uint32_t number)
+{
+	uint8_t key[5] = { KV_FIRST_TABLE };
+	struct slice value;
+	store_u32(key + 1, number);
+	struct txn *txn = txn_begin(rig->kv);
+	bool found = txn_get(txn, slice_of(key, sizeof(key)), &value);
+	txn_commit(txn);
+	return found;
+}
+
+static void new_numbers_are_known_to_be_absent_across_batches(UNUSED void **state)
+{
+	struct rig *rig = rig_new(RIG_SIMULATED, 1);
+	real_ops = rig->kv->backend->ops;
+	counted_ops = *real_ops;
+	counted_ops.get = counted_get;
+	rig->kv->backend->ops = &counted_ops;
+	for (uint32_t number = 0; number < 2000; number++) {
+		assert_false(has_row(rig, number));
+		write_rows(rig, number, 1, "value");
+		rig_commit_pending(rig);
+		if (number % 50 == 49)
+			rig_flush(rig);
+	}
+	assert_in_range(backend_gets, 1, 200);
+	for (uint32_t number = 0; number < 2000; number++)
+		assert_true(has_row(rig, number));
+	rig_free(rig);
 }
 
 static void count_call(void *calls)
@@ -218,6 +260,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(malformed_entries_change_nothing),
 		cmocka_unit_test(short_lived_keys_are_never_stored),
+		cmocka_unit_test(new_numbers_are_known_to_be_absent_across_batches),
 		cmocka_unit_test(full_store_drains_then_ages_out_then_rests),
 		cmocka_unit_test(full_group_takes_no_more),
 		cmocka_unit_test(scan_finds_rows_behind_many_tombstones),
