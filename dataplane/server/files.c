@@ -162,8 +162,7 @@ static void file_opened(void *arg)
 	admit_waiting(file);
 }
 
-static struct file *start_opening(struct files *files, const struct handle *handle,
-				  struct slice key)
+static struct file *file_new(struct files *files, const struct handle *handle, struct slice key)
 {
 	struct file *file = mem_alloc(sizeof(*file));
 	*file = (struct file){ .handle = *handle, .fd = -1, .files = files, .cached = true };
@@ -172,8 +171,23 @@ static struct file *start_opening(struct files *files, const struct handle *hand
 	STAILQ_INIT(&file->next_sync);
 	map_put(&files->by_handle, key, file);
 	files->open_count++;
-	run_for_file(file, open_file, file_opened);
 	return file;
+}
+
+void files_adopt(struct files *files, const struct handle *handle, int fd,
+		 const struct label *label)
+{
+	uint8_t bytes[STORE_MAX_HANDLE_BYTES];
+	struct slice key = handle_encode(handle, bytes);
+	if (map_get(&files->by_handle, key) || files->open_count >= files->max_open) {
+		close(fd);
+		return;
+	}
+	struct file *file = file_new(files, handle, key);
+	file->fd = fd;
+	file->label = *label;
+	file->state = FILE_OPEN;
+	become_unused(file);
 }
 
 void file_acquire(struct files *files, const struct handle *handle, struct file_user *user,
@@ -187,8 +201,10 @@ void file_acquire(struct files *files, const struct handle *handle, struct file_
 		admitted(user, EAGAIN);
 		return;
 	}
-	if (!file)
-		file = start_opening(files, handle, key);
+	if (!file) {
+		file = file_new(files, handle, key);
+		run_for_file(file, open_file, file_opened);
+	}
 	leave_idle(file);
 	file->evicting = false;
 	user->resume = admitted;

@@ -50,6 +50,9 @@ void files_drain(struct files *files, env_callback *done, void *arg);
 void files_free(struct files *files);
 /* Changes at each start, and whenever unsynced writes may have been lost. */
 uint64_t files_verifier(const struct files *files);
+/* Takes over the descriptor of a file that has just been made, and is likely to be used soon. */
+void files_adopt(struct files *files, const struct handle *handle, int fd,
+		 const struct label *label);
 /* Closes a file that has been removed, when its users have left. */
 void files_forget(struct files *files, const struct handle *handle);
 

@@ -1,6 +1,6 @@
 /* names.c: LOOKUP, CREATE and REMOVE. One thread serves them, in batches. A batch makes all its
- * changes before it syncs any, so they share a commit of the file system's journal; and no call
- * sees a name that is not durable yet. */
+ * changes and then syncs them side by side, so they share a commit of the file system's journal
+ * and a flush of the disk; and no call sees a name that is not durable yet. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -13,7 +13,7 @@ struct errand {
 	enum { ERRAND_LOOKUP, ERRAND_CREATE, ERRAND_REMOVE } kind;
 	struct call *call;
 	int fd, error;
-	bool created;
+	bool created; /* Then `fd` stays open. */
 	STAILQ_ENTRY(errand) link;
 };
 
@@ -24,6 +24,8 @@ struct names {
 	struct env_worker *worker;
 	struct env_timer *start_timer;
 	struct errands waiting, batch;
+	struct disk_request directory_sync;
+	size_t syncs_left;
 };
 
 /* A file has no label if we died while creating it, or if someone else put it there. */
@@ -75,21 +77,10 @@ static void work_on_batch(void *arg)
 	struct names *names = arg;
 	const struct store *store = &names->service->store;
 	struct errand *errand;
-	bool changes = false;
 	STAILQ_FOREACH(errand, &names->batch, link) {
 		errand->error = actions[errand->kind](store, errand);
-		changes |= errand->kind != ERRAND_LOOKUP;
-	}
-	STAILQ_FOREACH(errand, &names->batch, link) {
-		if (errand->created && fsync(errand->fd) != 0)
-			errand->error = errno;
-		if (errand->fd >= 0)
+		if (errand->fd >= 0 && !errand->created)
 			close(errand->fd);
-	}
-	if (changes && fsync(store->files_fd) != 0) {
-		int error = errno;
-		STAILQ_FOREACH(errand, &names->batch, link)
-			errand->error = error;
 	}
 }
 
@@ -159,6 +150,10 @@ static void finish_errand(const struct errand *errand)
 {
 	struct call *call = errand->call;
 	call->child.id = call->label.id;
+	if (errand->created && errand->error)
+		close(errand->fd);
+	else if (errand->created)
+		files_adopt(call->service->files, &call->child, errand->fd, &call->label);
 	if (errand->error) {
 		call_fail_errno(call, errand->error);
 	} else if (errand->kind == ERRAND_LOOKUP) {
@@ -172,15 +167,47 @@ static void finish_errand(const struct errand *errand)
 	}
 }
 
-static void batch_finished(void *arg)
+static void sync_finished(void *arg)
 {
 	struct names *names = arg;
+	if (--names->syncs_left)
+		return;
 	for (struct errand *errand; (errand = STAILQ_FIRST(&names->batch));) {
 		STAILQ_REMOVE_HEAD(&names->batch, link);
+		if (names->directory_sync.error)
+			errand->error = names->directory_sync.error;
+		else if (errand->created)
+			errand->error = errand->call->request.error;
 		finish_errand(errand);
 		free(errand);
 	}
 	env_timer_start(names->start_timer, 0);
+}
+
+static void start_sync(struct names *names, struct disk_request *request, int fd)
+{
+	*request = (struct disk_request){
+		.op = DISK_SYNC, .fd = fd, .done = sync_finished, .arg = names
+	};
+	names->syncs_left++;
+	disk_submit(names->service->disk, request);
+}
+
+static void sync_batch(void *arg)
+{
+	struct names *names = arg;
+	struct errand *errand;
+	bool changes = false;
+	names->syncs_left = 1;
+	names->directory_sync.error = 0;
+	STAILQ_FOREACH(errand, &names->batch, link) {
+		changes |= errand->kind != ERRAND_LOOKUP;
+		if (errand->created)
+			start_sync(names, &errand->call->request, errand->fd);
+	}
+	if (changes)
+		start_sync(names, &names->directory_sync, names->service->store.files_fd);
+	sync_finished(names);
 }
 
 static void start_batch(void *arg)
@@ -193,7 +220,7 @@ static void start_batch(void *arg)
 		STAILQ_REMOVE_HEAD(&names->waiting, link);
 		STAILQ_INSERT_TAIL(&names->batch, errand, link);
 	}
-	env_work(names->worker, work_on_batch, batch_finished, names);
+	env_work(names->worker, work_on_batch, sync_batch, names);
 }
 
 static void start_errand(struct call *call, int kind)
