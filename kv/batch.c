@@ -76,6 +76,7 @@ void batch_finish(struct batch *batch, struct kv *kv)
 		batch->rows[i].row->in_batch = false;
 		rows_place(&kv->rows, batch->rows[i].row);
 	}
+	kv->batches_done++;
 	kv->stats.keys_stored += batch->stored_count;
 	free(batch->rows);
 	*batch = (struct batch){ 0 };

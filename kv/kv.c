@@ -2,6 +2,7 @@
 #include "common/disk_fault.h"
 #include "kv/directory.h"
 #include "kv/entry.h"
+#include "kv/fetcher.h"
 #include "kv/layers.h"
 #include "kv/writer.h"
 
@@ -28,6 +29,7 @@ pt_err kv_open(struct env *env, const struct kv_options *options, struct kv **ou
 	rows_init(&kv->rows, row_cache_bytes, row_cache_bytes + options->committed_bytes / 4,
 		  hash_seed);
 	kv->writer = writer_new(kv);
+	kv->fetcher = fetcher_new(kv);
 	*out = kv;
 	return PT_OK;
 }
@@ -36,6 +38,7 @@ void kv_close(struct kv *kv)
 {
 	if (!kv)
 		return;
+	fetcher_free(kv->fetcher);
 	writer_free(kv->writer);
 	kv_drop_pending(kv);
 	if (kv->backend)

@@ -35,6 +35,7 @@ struct kv_options {
 	uint64_t committed_bytes; /* The bound of the committed layer. */
 	/* Optional. kv_flushed_index has risen, or kv_is_full may have turned false. */
 	env_callback *progressed;
+	void (*fetched)(void *arg, uint64_t number); /* For txn_fetch. */
 	void *arg;
 };
 
@@ -55,6 +56,12 @@ struct txn *txn_begin(struct kv *kv);
 bool txn_get(struct txn *txn, struct slice key, struct slice *value);
 void txn_put(struct txn *txn, struct slice key, struct slice value);
 void txn_delete(struct txn *txn, struct slice key);
+/* Has another thread read the key into the cache, and returns a number that `fetched` will get
+ * unless a store is installed first. It returns 0 if the key is at hand, or too many are on their
+ * way. That is only a hint: a later txn_get may still have to read. */
+uint64_t txn_fetch(struct txn *txn, struct slice key);
+/* Whether rows have had to come from the back end of late, so that txn_fetch is worth its cost. */
+bool txn_reads_are_cold(const struct txn *txn);
 /* Memory that is freed when the transaction ends. */
 void *txn_alloc(struct txn *txn, size_t size);
 /* A mark rises with each write, and is 0 before the first. txn_undo takes back the writes made

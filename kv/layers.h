@@ -45,11 +45,15 @@ struct kv {
 	struct pending pending;
 	uint64_t applied_index;
 	uint64_t dirty_bytes;
+	uint64_t batches_done;
 	struct writer *writer;
+	struct fetcher *fetcher;
 	struct kv_stats stats;
 	LIST_HEAD(, kv_watcher) watchers;
 };
 
+/* Takes what the back end has for a row that is not known: NULL if nothing. */
+void row_load(struct kv *kv, struct row *row, const struct buf *stored);
 /* Reads a row of which some layer knows, and notes what that makes the transaction wait for. */
 bool txn_read_row(struct txn *txn, struct row *row, struct slice *value);
 

@@ -1,5 +1,6 @@
 #include "kv/rows.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define MALLOC_OVERHEAD_BYTES 16
@@ -112,22 +113,38 @@ void rows_free(struct rows *rows)
 	free(rows->buckets);
 }
 
+static uint32_t hash_of(const struct rows *rows, struct slice key)
+{
+	return (uint32_t)XXH3_64bits_withSeed(key.data, key.len, rows->hash_seed);
+}
+
+static struct row *find_hashed(const struct rows *rows, struct slice key, uint32_t hash)
+{
+	struct row *row = rows->buckets[hash & rows->bucket_mask];
+	while (row && (row->hash != hash || !slice_equal(row->key, key)))
+		row = row->next_in_bucket;
+	return row;
+}
+
+struct row *rows_find(struct rows *rows, struct slice key)
+{
+	return find_hashed(rows, key, hash_of(rows, key));
+}
+
 struct row *rows_get(struct rows *rows, struct slice key)
 {
-	uint32_t hash = (uint32_t)XXH3_64bits_withSeed(key.data, key.len, rows->hash_seed);
-	struct row **bucket = &rows->buckets[hash & rows->bucket_mask];
-	for (struct row *row = *bucket; row; row = row->next_in_bucket) {
-		if (row->hash != hash || !slice_equal(row->key, key))
-			continue;
-		if (!row->ordered) {
-			struct row_cache *cache = cache_of(rows, row);
-			TAILQ_REMOVE(&cache->rows, row, cache_link);
-			TAILQ_INSERT_TAIL(&cache->rows, row, cache_link);
-		}
-		return row;
+	uint32_t hash = hash_of(rows, key);
+	struct row *row = find_hashed(rows, key, hash);
+	if (row && !row->ordered) {
+		struct row_cache *cache = cache_of(rows, row);
+		TAILQ_REMOVE(&cache->rows, row, cache_link);
+		TAILQ_INSERT_TAIL(&cache->rows, row, cache_link);
 	}
+	if (row)
+		return row;
 
-	struct row *row = mem_alloc(sizeof(*row) + key.len);
+	struct row **bucket = &rows->buckets[hash & rows->bucket_mask];
+	row = mem_alloc(sizeof(*row) + key.len);
 	*row = (struct row){ .next_in_bucket = *bucket,
 			     .key = slice_of(row + 1, key.len),
 			     .hash = hash };

@@ -73,6 +73,8 @@ void rows_init(struct rows *rows, uint64_t cache_bytes, uint64_t total_bytes, ui
 void rows_clear(struct rows *rows);
 void rows_free(struct rows *rows);
 
+/* NULL if there is none. It does not count as a use. */
+struct row *rows_find(struct rows *rows, struct slice key);
 /* Finds the row, or adds one of which nothing is known. */
 struct row *rows_get(struct rows *rows, struct slice key);
 /* Takes over the reference to `value`. */

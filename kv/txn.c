@@ -1,4 +1,5 @@
 #include "kv/entry.h"
+#include "kv/fetcher.h"
 #include "kv/layers.h"
 #include "kv/writer.h"
 
@@ -22,14 +23,21 @@ static struct row *row_of(struct txn *txn, struct slice key)
 	return rows_get(&txn->kv->rows, key);
 }
 
+void row_load(struct kv *kv, struct row *row, const struct buf *stored)
+{
+	rows_set_value(&kv->rows, row, stored ? value_new(buf_slice(stored)) : NULL);
+	row->stored = stored ? STORED_YES : STORED_NO;
+	if (stored)
+		fetcher_note_cold_read(kv->fetcher);
+}
+
 static void load(struct kv *kv, struct row *row)
 {
 	bool in_gap = gaps_find(&kv->gaps, row->key, NULL);
 	bool found = !in_gap && kv->backend->ops->get(kv->backend, row->key, &kv->scratch);
 	if (!in_gap && !found)
 		gaps_note_miss(&kv->gaps, kv->backend, row->key);
-	rows_set_value(&kv->rows, row, found ? value_new(buf_slice(&kv->scratch)) : NULL);
-	row->stored = found ? STORED_YES : STORED_NO;
+	row_load(kv, row, found ? &kv->scratch : NULL);
 }
 
 bool txn_read_row(struct txn *txn, struct row *row, struct slice *value)

@@ -52,6 +52,11 @@ bool versioned_get(struct txn *txn, struct view view, struct slice key, struct v
 	return true;
 }
 
+uint64_t versioned_fetch(struct txn *txn, struct view view, struct slice key)
+{
+	return txn_fetch(txn, branch_key(txn, TABLE_LIVE, view.branch, key));
+}
+
 static bool inherits(struct txn *txn, const struct branch *branch, struct slice key)
 {
 	return version_resolve(txn, branch->origin, key).kind == VERSION_VALUE;

@@ -32,6 +32,8 @@ struct versioned_row {
 };
 
 bool versioned_get(struct txn *txn, struct view view, struct slice key, struct versioned_row *row);
+/* Like txn_fetch, for the row where versioned_get looks first. */
+uint64_t versioned_fetch(struct txn *txn, struct view view, struct slice key);
 /* Both return whether a stored value was destroyed, as opposed to kept for a snapshot, inherited
  * or absent. Callers that count references from stored rows need that. */
 bool versioned_put(struct txn *txn, uint64_t branch, struct slice key, struct slice value);

@@ -3,6 +3,7 @@
 #include "common/disk_fault.h"
 #include "kv/batch.h"
 #include "kv/directory.h"
+#include "kv/fetcher.h"
 
 /* Larger batches collapse more, but taking and finishing one holds up the loop. */
 #define MAX_BATCH_BYTES (2 * MIB)
@@ -268,5 +269,6 @@ void kv_checkpoint(struct kv *kv, const char *path, kv_done *done, void *arg)
 
 void kv_install(struct kv *kv, const char *path, kv_done *done, void *arg)
 {
+	fetcher_stop(kv->fetcher);
 	start_request(kv, REQUEST_INSTALL, path, done, arg);
 }

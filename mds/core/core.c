@@ -173,6 +173,11 @@ static void store_progressed(void *arg)
 	core_schedule(core);
 }
 
+static void rows_fetched(void *arg, uint64_t number)
+{
+	core_notify(arg, (struct topic){ .kind = TOPIC_FETCH, .first = number });
+}
+
 pt_err core_open(struct env *env, const struct core_options *options, struct core **out,
 		 struct error *error)
 {
@@ -180,6 +185,7 @@ pt_err core_open(struct env *env, const struct core_options *options, struct cor
 	core->env = env;
 	core->options = *options;
 	core->options.store.progressed = store_progressed;
+	core->options.store.fetched = rows_fetched;
 	core->options.store.arg = core;
 	core->options.replica.hooks = &hooks;
 	core->options.replica.arg = core;

@@ -8,7 +8,7 @@
 #include <sys/queue.h>
 
 #include "common/map.h"
-#include "kv/kv.h"
+#include "kv/versioned.h"
 #include "raft/replica.h"
 
 struct core;
@@ -48,7 +48,14 @@ struct task_ops {
 };
 
 /* What a task can wait for. The first number is one of these. */
-enum topic_kind { TOPIC_FILE = 1, TOPIC_POOLS, TOPIC_SLOT, TOPIC_BACK_CHANNEL, TOPIC_FREEZE };
+enum topic_kind {
+	TOPIC_FILE = 1,
+	TOPIC_POOLS,
+	TOPIC_SLOT,
+	TOPIC_BACK_CHANNEL,
+	TOPIC_FREEZE,
+	TOPIC_FETCH
+};
 struct topic {
 	uint64_t kind, first, second;
 };
@@ -81,6 +88,10 @@ pt_err task_wait_for(struct task *task, struct topic topic);
 pt_err task_sleep(struct task *task, uint64_t ms);
 /* Runs the next step once this one has committed and others have had their turn. */
 pt_err task_yield(struct task *task);
+/* Waits while another thread reads the row into the cache, unless it is at hand. */
+pt_err task_fetch(struct task *task, struct view view, struct slice key);
+/* Whether that is likely to pay: rows are not in the cache, and the loop has other work. */
+bool task_should_fetch(const struct task *task);
 void core_notify(struct core *core, struct topic topic);
 /* Wakes only the task that has waited longest, for what one can have at a time. */
 void core_notify_one(struct core *core, struct topic topic);

@@ -202,6 +202,18 @@ pt_err task_yield(struct task *task)
 	return PT_WAIT;
 }
 
+pt_err task_fetch(struct task *task, struct view view, struct slice key)
+{
+	uint64_t number = versioned_fetch(task->txn, view, key);
+	return number ? task_wait_for(task, (struct topic){ .kind = TOPIC_FETCH, .first = number })
+		      : PT_OK;
+}
+
+bool task_should_fetch(const struct task *task)
+{
+	return txn_reads_are_cold(task->txn) && !TAILQ_EMPTY(&task->core->ready);
+}
+
 void task_after_commit(struct task *task, env_callback *act, void *arg)
 {
 	INVARIANT(!task->after_commit ||

@@ -54,6 +54,7 @@ static nfs_status attempt(struct compound *c, const struct operation *operation,
 		if ((operation->flags & OP_WRITES) && object->read_only)
 			return NFS_STATUS(NFS4ERR_ROFS);
 	}
+	CHECK(compound_fetch_ahead(c, operation));
 	CHECK(operation_run(c, operation));
 	/* SEQUENCE checks its own size, before it takes the slot. */
 	return c->next == 0 ? NFS_OK : check_reply_size(c);

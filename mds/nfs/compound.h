@@ -59,7 +59,7 @@ struct compound {
 	uint64_t failed_server; /* Whose failure it last paused for. */
 
 	size_t after_sequence; /* The length of the reply then. */
-	unsigned restarts;
+	unsigned restarts, fetches;
 
 	uint64_t returned_layout; /* How far a LAYOUTRETURN of many has come. */
 	uint64_t passed_snapshot; /* How far a READDIR has looked without finding an entry. */
@@ -87,6 +87,9 @@ const struct compound *compound_next(const struct core *core, const struct compo
 void compound_count(struct compound *c, struct traffic more);
 /* How many more bytes the reply may take. */
 size_t compound_room(const struct compound *c);
+
+/* ahead.c */
+nfs_status compound_fetch_ahead(struct compound *c, const struct operation *operation);
 
 /* slot.c */
 void slot_log(struct compound *c);

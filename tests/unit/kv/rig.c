@@ -5,12 +5,17 @@
 
 #define WAIT_LIMIT_MS 60000
 
+static void ignore_fetch(UNUSED void *arg, UNUSED uint64_t number)
+{
+}
+
 struct rig *rig_new(enum rig_kind kind, uint64_t seed)
 {
 	struct rig *rig = mem_zalloc(sizeof(*rig));
 	rig->kind = kind;
 	rig->world = sim_world_new(seed);
 	rig->options = (struct kv_options){ .dir = rig->dir,
+					    .fetched = ignore_fetch,
 					    .cache_bytes = 16 * KIB,
 					    .committed_bytes = 64 * KIB };
 	if (kind == RIG_SIMULATED) {

@@ -126,6 +126,8 @@ static void run_txn(struct model *model)
 	for (uint64_t ops = 1 + rig_random(rig, may_write ? 12 : 2); ops > 0; ops--) {
 		uint64_t choice = rig_random(rig, may_write ? 10 : 3);
 		size_t key = rig_random(rig, KEY_COUNT);
+		if (rig_random(rig, 2))
+			txn_fetch(txn, key_at(rig_random(rig, KEY_COUNT)));
 		if (choice < 2) {
 			check_get(model, txn, &attempt, key);
 		} else if (choice == 2) {

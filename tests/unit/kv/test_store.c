@@ -1,4 +1,6 @@
 /* Bad entries and stores, bounds, and what never reaches the back end. */
+#include <semaphore.h>
+
 #include "kv/directory.h"
 #include "kv/layers.h"
 #include "tests/unit/kv/rig.h"
@@ -104,13 +106,93 @@ static bool has_row(struct rig *rig, uint32_t number)
 	return found;
 }
 
-static void new_numbers_are_known_to_be_absent_across_batches(UNUSED void **state)
+static void count_gets(struct rig *rig)
 {
-	struct rig *rig = rig_new(RIG_SIMULATED, 1);
 	real_ops = rig->kv->backend->ops;
 	counted_ops = *real_ops;
 	counted_ops.get = counted_get;
 	rig->kv->backend->ops = &counted_ops;
+	backend_gets = 0;
+}
+
+static uint64_t fetch_row(struct rig *rig, uint32_t number)
+{
+	uint8_t key[5] = { KV_FIRST_TABLE };
+	store_u32(key + 1, number);
+	struct txn *txn = txn_begin(rig->kv);
+	uint64_t fetch = txn_fetch(txn, slice_of(key, sizeof(key)));
+	txn_commit(txn);
+	return fetch;
+}
+
+static struct rig *cold_rig(enum rig_kind kind, uint64_t seed)
+{
+	struct rig *rig = rig_new(kind, seed);
+	write_rows(rig, 0, 100, "value");
+	rig_commit_pending(rig);
+	rig_flush(rig);
+	rig_restart(rig);
+	count_gets(rig);
+	return rig;
+}
+
+static void fetched_row_is_read_once(UNUSED void **state)
+{
+	struct rig *rig = cold_rig(RIG_SIMULATED, 1);
+	assert_int_not_equal(fetch_row(rig, 7), 0);
+	assert_int_equal(backend_gets, 0);
+	sim_world_run_for(rig->world, 100);
+	assert_int_equal(fetch_row(rig, 7), 0);
+	assert_true(has_row(rig, 7));
+	assert_int_equal(backend_gets, 1);
+	rig_free(rig);
+}
+
+static sem_t fetch_has_read, fetch_may_end;
+
+static bool held_get(struct kv_backend *backend, struct slice key, struct buf *value)
+{
+	bool found = real_ops->get(backend, key, value);
+	counted_ops.get = real_ops->get;
+	sem_post(&fetch_has_read);
+	sem_wait(&fetch_may_end);
+	return found;
+}
+
+static void note_fetched(void *rig, UNUSED uint64_t number)
+{
+	((struct rig *)rig)->is_done = true;
+}
+
+static void slow_fetch_brings_back_no_deleted_row(UNUSED void **state)
+{
+	for (int evicted = 0; evicted <= 1; evicted++) {
+		struct rig *rig = cold_rig(RIG_ROCKSDB, 1);
+		rig->kv->options.fetched = note_fetched;
+		rig->kv->options.arg = rig;
+		counted_ops.get = held_get;
+		assert_int_equal(sem_init(&fetch_has_read, 0, 0) | sem_init(&fetch_may_end, 0, 0),
+				 0);
+		fetch_row(rig, 7);
+		rig_turn(rig);
+		sem_wait(&fetch_has_read);
+		write_rows(rig, 7, 1, NULL);
+		rig_commit_pending(rig);
+		if (evicted)
+			rig_flush(rig);
+		assert_int_equal(rows_find(&rig->kv->rows, slice_of("\x10\0\0\0\7", 5)) == NULL,
+				 evicted);
+		sem_post(&fetch_may_end);
+		rig_await_done(rig);
+		assert_false(has_row(rig, 7));
+		rig_free(rig);
+	}
+}
+
+static void new_numbers_are_known_to_be_absent_across_batches(UNUSED void **state)
+{
+	struct rig *rig = rig_new(RIG_SIMULATED, 1);
+	count_gets(rig);
 	for (uint32_t number = 0; number < 2000; number++) {
 		assert_false(has_row(rig, number));
 		write_rows(rig, number, 1, "value");
@@ -261,6 +343,8 @@ int main(void)
 		cmocka_unit_test(malformed_entries_change_nothing),
 		cmocka_unit_test(short_lived_keys_are_never_stored),
 		cmocka_unit_test(new_numbers_are_known_to_be_absent_across_batches),
+		cmocka_unit_test(fetched_row_is_read_once),
+		cmocka_unit_test(slow_fetch_brings_back_no_deleted_row),
 		cmocka_unit_test(full_store_drains_then_ages_out_then_rests),
 		cmocka_unit_test(full_group_takes_no_more),
 		cmocka_unit_test(scan_finds_rows_behind_many_tombstones),
