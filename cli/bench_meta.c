@@ -197,6 +197,9 @@ pt_err bench_meta_in_dir(struct bench *bench, const struct client_handle *top, c
 		else if (bench->needed & bit_of(phase))
 			err = bench_run(bench, phase, 0, &unmeasured, error);
 	}
+	/* Removing a large tree takes long, and the other program may know a faster way. */
+	if (err && cli_has(bench->fs.cli, "step"))
+		(void)fprintf(stderr, "failed %s\n", error->message);
 	for (size_t i = 0; i < bench->client_count && bench->clients[i].client; i++)
 		fs_end_client(&bench->fs, bench->clients[i].client);
 	free(bench->clients);

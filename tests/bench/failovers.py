@@ -13,12 +13,15 @@ from typing import Any, Callable
 
 from stage import Stage, settle, verdict
 
+import etcd
 import nfs4
 from cluster import Cluster, is_running, wait_until
 from crowd import Crowd
+from targets import check
 
 FAILOVER_TARGET_MS = 500
 HANDOVER_TARGET_MS = 100
+ETCD_ROUNDS = 10
 TAKEOVER_TOLERANCE = 0.2
 MARGIN_S = 0.1  # Of calls before and after a hand-over.
 
@@ -53,12 +56,18 @@ def time_a_kill(cluster: Cluster, client: nfs4.Client) -> float:
 
 
 def failover(stage: Stage) -> dict[str, Any]:
-    """The stall after kill -9 of the leader"""
+    """The stall after kill -9 of the leader, beside that of etcd"""
     with stage.cluster() as cluster:
         client = nfs4.Client(cluster.port)
         figure = summarize([time_a_kill(cluster, client) for _ in range(stage.options.rounds)])
     print(f"Failover, {describe(figure)}. Target {FAILOVER_TARGET_MS} ms: "
-          f"{verdict(figure['max_ms'] <= FAILOVER_TARGET_MS)}")
+          f"{verdict(figure['max_ms'] <= FAILOVER_TARGET_MS)}", flush=True)
+    figure["checks"] = [check("failover", figure["rounds_ms"], " ms", at_most=FAILOVER_TARGET_MS)]
+    if etcd.is_installed():
+        with etcd.cluster(stage) as members:
+            figure["etcd"] = summarize([members.time_a_kill()
+                                        for _ in range(min(stage.options.rounds, ETCD_ROUNDS))])
+        print(f"etcd with its default timeouts, {describe(figure['etcd'])}")
     return figure
 
 

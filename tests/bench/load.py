@@ -14,7 +14,6 @@ from typing import Any, Callable
 
 from stage import Stage, settle, verdict
 
-import ganesha
 from cluster import Cluster
 
 MEMORY_TARGET_MIB = 100
@@ -53,40 +52,6 @@ def idle(stage: Stage) -> list[dict[str, Any]]:
 
 def bench_meta(cluster: Cluster, files: int, *where: str) -> list[Any]:
     rows: list[Any] = cluster.json("bench", "meta", "--files", files, *where)["results"]
-    return rows
-
-
-def print_meta(rows: list[Any]) -> None:
-    columns = {"per_second": ("PER SECOND", 0), "ganesha_per_second": ("GANESHA", 0),
-               "ratio": ("RATIO", 2), "p99_us": ("P99 US", 0),
-               "keys_applied_per_op": ("KEYS/OP", 1), "keys_stored_per_op": ("STORED/OP", 1),
-               "log_bytes_written_per_op": ("LOG BYTES/OP", 0)}
-    print(f"{'WORK':14}" + "".join(f"{title:>13}" for title, _ in columns.values()))
-    for row in rows:
-        print(f"{row['name']:14}" + "".join(
-            f"{row[key]:13.{digits}f}" if key in row else f"{'-':>13}"
-            for key, (_, digits) in columns.items()))
-
-
-def meta(stage: Stage) -> list[Any]:
-    """Metadata rates, beside those of NFS-Ganesha if that is installed and we are root"""
-    files, theirs, compare = stage.options.files, [], ganesha.can_run()
-    with ExitStack() as stack:
-        if compare:
-            stack.enter_context(ganesha.private_network())
-        cluster = stack.enter_context(stage.cluster())
-        rows = bench_meta(cluster, files)
-        if compare:
-            port = stack.enter_context(ganesha.ganesha(stage.home / "ganesha", version=4))
-            theirs = bench_meta(cluster, files, f"--server=127.0.0.1:{port}", "--path=/export")
-    rates = {row["name"]: row["per_second"] for row in theirs}
-    for row in rows:
-        if rates.get(row["name"]):
-            row["ganesha_per_second"] = rates[row["name"]]
-            row["ratio"] = row["per_second"] / rates[row["name"]]
-    print_meta(rows)
-    if not compare:
-        print("No comparison: that needs root, namespaces and nfs-ganesha.")
     return rows
 
 

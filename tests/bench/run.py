@@ -13,13 +13,16 @@ from stage import ROOT, Stage, positive
 
 import failovers
 import load
+import metadata
+import scale
 import snapshots
 import throughput
 
 # Each prints its figures and returns them. The first line of its docstring is its help.
 BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "idle": load.idle,
-    "meta": load.meta,
+    "meta": metadata.meta,
+    "scale": scale.scale,
     "data": throughput.data,
     "failover": failovers.failover,
     "handover": failovers.handover,
@@ -27,10 +30,17 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "soak": load.soak,
     "snapshots": snapshots.snapshots,
 }
-ONLY_BY_NAME = {"data", "takeover", "soak", "snapshots"}  # These take minutes.
+ONLY_BY_NAME = {"data", "scale", "takeover", "soak", "snapshots"}  # These take minutes.
+OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3}}
 
 
-def parse_arguments() -> argparse.Namespace:
+def rows_of(text: str) -> list[str]:
+    if not set(text.split(",")) <= set(metadata.ROWS):
+        raise argparse.ArgumentTypeError(f"the rows are {', '.join(metadata.ROWS)}")
+    return text.split(",")
+
+
+def parse_arguments(benchmark: str = "") -> argparse.Namespace:
     listing = [f"  {name:12}{(run.__doc__ or '').splitlines()[0]}"
                for name, run in BENCHMARKS.items()]
     parser = argparse.ArgumentParser(
@@ -41,10 +51,12 @@ def parse_arguments() -> argparse.Namespace:
     for flag, default, meaning in [
             ("rounds", 30, "changes of leader, or calls, for each figure"),
             ("idle", 20, "idle: seconds"),
-            ("files", 10000, "meta, soak and snapshots: files in a run"),
+            ("files", 10000, "files in a run; for meta 100000, for scale 50000"),
+            ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
+            ("scale-files", 10000000, "scale: files in the full cluster"),
             ("streams", 4, "data: files that are moved side by side"),
             ("size", 256, "data: MiB in each file"),
-            ("turns", 7, "data: runs of each contender"),
+            ("turns", 7, "runs of each contender; for meta and scale 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover: clients"),
             ("opens", 100, "takeover: files that each client opens and locks"),
@@ -54,8 +66,13 @@ def parse_arguments() -> argparse.Namespace:
             ("snapshots", 10000, "snapshots: how many a volume has for the rates")]:
         parser.add_argument(f"--{flag}", type=positive, default=default, metavar="N",
                             help=f"{meaning} (default {default})")
+    parser.add_argument("--rows", type=rows_of, default=metadata.ROWS, metavar="ROW,..",
+                        help=f"meta: some of {', '.join(metadata.ROWS)}")
+    parser.add_argument("--keep", action="store_true",
+                        help="scale: keep the full cluster under --dir, or use the one kept there")
     parser.add_argument("--dir", default="/var/tmp", help="the disk to use (default /var/tmp)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    parser.set_defaults(**OWN_DEFAULTS.get(benchmark, {}))
     options = parser.parse_intermixed_args()
     for name in options.names:
         if name not in BENCHMARKS:
@@ -69,7 +86,8 @@ def main() -> None:
     results: dict[str, Any] = {}
     for name in options.names or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]:
         with tempfile.TemporaryDirectory(dir=options.dir) as home:
-            results[name] = BENCHMARKS[name](Stage(programs, Path(home).resolve(), options))
+            stage = Stage(programs, Path(home).resolve(), parse_arguments(name))
+            results[name] = BENCHMARKS[name](stage)
         if options.json:
             options.json.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests" / "system"))
@@ -29,6 +31,26 @@ class Stage:
         """Three nodes and three data servers, with the default settings."""
         with closing(Cluster(self.programs, self.home / "cluster")) as cluster:
             yield cluster.up()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A directory whose writing and removal do not fall into the next run's time."""
+        with tempfile.TemporaryDirectory(dir=self.home) as home:
+            yield Path(home)
+        subprocess.run(["sync", "--file-system", self.home], check=True)
+
+
+@contextmanager
+def start_server(command: Sequence[object], log: Path,
+                 stdout: int = subprocess.DEVNULL) -> Iterator[subprocess.Popen[bytes]]:
+    """In a session of its own, as ours are: the scheduler may share the cores by session."""
+    with open(log, "ab") as errors, subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", *map(str, command)], stdout=stdout, stderr=errors,
+            start_new_session=True) as server:
+        try:
+            yield server
+        finally:
+            server.kill()
 
 
 def settle(cluster: Cluster) -> None:

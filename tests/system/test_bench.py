@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -151,3 +152,22 @@ def test_the_benchmark_of_snapshots_runs(programs, tmp_path):
                    env={**os.environ, "PONTOON_BIN": programs}, check=True)
     results = json.loads((tmp_path / "out").read_text())["snapshots"]
     assert results["diff"]["changes"] == 100 and len(results["calls"]["ms"]["clone"]["large"]) == 2
+
+
+@pytest.mark.long
+def test_the_benchmarks_of_metadata_run_and_a_kept_cluster_is_used_again(programs, tmp_path):
+    def run(*args):
+        subprocess.run([sys.executable, ROOT / "tests/bench/run.py", *args, "--files=50",
+                        "--turns=1", "--scale-files=200", "--keep", "--dir", tmp_path, "--json",
+                        tmp_path / "out"], env={**os.environ, "PONTOON_BIN": programs}, check=True)
+        return json.loads((tmp_path / "out").read_text())
+
+    first, second = run("scale"), run("scale", "meta")
+    assert first["scale"]["trees"] == second["scale"]["trees"]
+    assert [tree["files"] for tree in first["scale"]["trees"].values()] == [180, 20]
+    rows = {row["name"]: row for row in second["meta"]}
+    assert len(rows) == 12 and rows["layoutget_write"]["layouts"] == 50
+    assert rows["create_layout"]["sustained_per_second"] < rows["create_layout"]["per_second"] + 1
+    plot = subprocess.check_output([sys.executable, ROOT / "tests/bench/plot.py", tmp_path / "out"])
+    assert {"layoutget_read", "peak memory of a node"} <= {
+        element.text for element in ElementTree.fromstring(plot)}
