@@ -111,7 +111,7 @@ def test_a_plugin_serves_clients_through_failures_and_a_drain(relay, make_cluste
 
     cluster.run("fs", "put", "-", "/data/f", stdin=CONTENT)
     assert cluster.run_bytes("fs", "get", "/data/f", "-").stdout == CONTENT
-    assert cluster.status()["nfs"] == {"bytes_read": 0, "bytes_written": 0}
+    assert set(cluster.status()["nfs"].values()) == {0}
     cluster.check_copies("/data/f", CONTENT, copies=2)
 
     cluster.run("snapshot", "create", "data@s")

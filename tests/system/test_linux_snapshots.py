@@ -27,7 +27,7 @@ pytestmark = pytest.mark.guest
 MIB = 2**20
 CONTENT = random.Random(1).randbytes(2 * MIB + 12345)
 FICLONERANGE = 0x4020940d
-THROUGH_THE_SERVER = ("READ", "READ_PLUS", "WRITE", "COMMIT")
+THROUGH_THE_SERVER = ("READ", "READ_PLUS", "COMMIT")  # A WRITE may be for the relay.
 scribe = SimpleNamespace(**runpy.run_path(str(LAB / "scribe.py")))
 
 both_kernels = pytest.mark.parametrize("booted", ["6.12", "6.1"], indirect=True, scope="module")
@@ -90,13 +90,17 @@ class Linux:
         return [copy["file"] for segment in self.cluster.settled_segments(self.path(name))
                 for copy in segment["copies"]]
 
+    def served_outside_layouts(self):
+        served = self.cluster.status()["nfs"]
+        return served["bytes_read"], served["bytes_written"] - served["bytes_relayed"]
+
     @contextmanager
     def only_layouts(self):
-        before, served = self.guest.calls(), self.cluster.status()["nfs"]
+        before, served = self.guest.calls(), self.served_outside_layouts()
         yield
         calls = self.guest.calls() - before
         assert [name for name in THROUGH_THE_SERVER if calls[name]] == []
-        assert self.cluster.status()["nfs"] == served
+        assert self.served_outside_layouts() == served
 
 
 @pytest.fixture(scope="module")
@@ -322,9 +326,9 @@ def test_a_reflink_copies_no_data(linux):
 
     linux.run("printf new 1<>live")
     assert [new != old for new, old in zip(linux.data_files("live"), shared)] == [
-        True, False, False]
-    linux.cluster.check_copies(linux.path("live"), b"new" + CONTENT[3:], copies=1)
-    linux.cluster.check_copies(linux.path("old"), CONTENT, copies=1)
+        True, True, False, False, False, False]
+    linux.cluster.check_copies(linux.path("live"), b"new" + CONTENT[3:], copies=2)
+    linux.cluster.check_copies(linux.path("old"), CONTENT, copies=2)
 
 
 @older_kernel_is_long
@@ -335,9 +339,9 @@ def test_a_reflink_holds_what_an_open_file_had_not_yet_synced(linux):
     linux.run("cp --reflink=always file clone")
     process.pwrite(fd, b"new", MIB - 1)
     process.close(fd)
-    linux.cluster.check_copies(linux.path("clone"), CONTENT, copies=1)
+    linux.cluster.check_copies(linux.path("clone"), CONTENT, copies=2)
     linux.cluster.check_copies(linux.path("file"), CONTENT[:MIB - 1] + b"new" + CONTENT[MIB + 2:],
-                               copies=1)
+                               copies=2)
 
 
 @older_kernel_is_long
@@ -378,7 +382,7 @@ def test_trap_2_a_writer_reads_its_own_bytes_after_a_copy_on_write(linux, sharer
         assert process.pread(direct, 4097, MIB) == b"n" * 4096 + CONTENT[MIB + 4096:][:1]
     assert linux.guest.traced()
     linux.cluster.check_copies(linux.path(".snapshot/s/file" if sharer == "snapshot" else "clone"),
-                               CONTENT, copies=1)
+                               CONTENT, copies=2)
 
 
 def check_writes_fail(process, path, wanted):
@@ -456,7 +460,7 @@ def test_a_clone_of_a_volume_mounts_and_is_isolated(linux):
             "file", "theirs", "file", "gone", "ours"]
     for path, start in ((linux.path("file"), b"origin"), (f"/{clone}/file", b"clone"),
                         (linux.path(".snapshot/s/file"), b"")):
-        linux.cluster.check_copies(path, start + CONTENT[len(start):], copies=1)
+        linux.cluster.check_copies(path, start + CONTENT[len(start):], copies=2)
 
 
 @older_kernel_is_long

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.guest
 
 MIB = 2**20
 RECALL, NOTIFY_LOCK = "nfs4_cb_layoutrecall_file", "cb_notify_lock"
+WRITES_WITHOUT_A_LAYOUT = [f"pnfs_mds_fallback_{step}" for step in (
+    "pg_get_mirror_count", "pg_init_write", "write_pagelist", "write_done")]
 LONG_FAULTS = ("cut-from-all", "deaf-to-peers", "mute-to-peers")
 # A recall is answered, however slow the guest is.
 PATIENT = "recall_time = 20s"
@@ -53,7 +55,7 @@ def watch(guest):
     """Traces recovery and callbacks. The kernel has no event of its own for CB_NOTIFY_LOCK."""
     guest.run(f"""cd /sys/kernel/tracing; test -d events/nfs4/{NOTIFY_LOCK} ||
         echo 'p:nfs4/{NOTIFY_LOCK} nfs4_callback_notify_lock' >>kprobe_events""")
-    guest.trace(*RECOVERY_EVENTS, RECALL, NOTIFY_LOCK)
+    guest.trace(*RECOVERY_EVENTS, *WRITES_WITHOUT_A_LAYOUT, RECALL, NOTIFY_LOCK)
 
 
 def count_traced(guest, *events):
@@ -259,7 +261,8 @@ def survive(bed, processes, record_property):
             assert [name for name in RECOVERY_CALLS if calls[name]] == []
             assert count_traced(guest, *RECOVERY_EVENTS) == 0, guest.traced()
             assert calls["BIND_CONN_TO_SESSION"], "it never met a new leader"
-            assert calls["LAYOUTGET"] and not calls["WRITE"]
+            assert calls["LAYOUTGET"] and calls["WRITE"], "the relay was not used"
+            assert count_traced(guest, *WRITES_WITHOUT_A_LAYOUT) == 0, guest.traced()
     return run
 
 
@@ -412,8 +415,9 @@ def test_a_holder_that_is_idle_through_a_failover_is_fenced_and_carries_on(bed, 
 class Succession:
     """A writer with a lock and durable data whose size it has told nobody, and its heir."""
 
-    def __init__(self, guest, writer, heir):
+    def __init__(self, network, guest, writer, heir):
         self.writer, self.heir = writer, heir
+        network.pontoon("volume", "set", "data", "--segment-size", "4M")  # Away from the relay.
         guest.run("echo 0 >/proc/sys/vm/dirty_writeback_centisecs")
         self.fd = writer.create("file", os.O_DSYNC)
         assert writer.try_lock(self.fd)
@@ -438,8 +442,8 @@ class Succession:
 
 def test_a_writer_whose_lease_ran_out_is_fenced_though_it_reaches_the_data(bed, processes):
     guest = bed.guests[0]
-    with bed.cluster(settings="lease_time = 10s"):
-        scene = Succession(guest, *processes())
+    with bed.cluster(settings="lease_time = 10s") as network:
+        scene = Succession(network, guest, *processes())
         guest.trace("ff_layout_write_error")
         with dropping(("forward", "iifname tap0"), ("forward", "oifname tap0")):
             scene.inherit()
@@ -456,8 +460,8 @@ def test_a_writer_whose_lease_ran_out_is_fenced_though_it_reaches_the_data(bed, 
 
 
 def test_a_client_that_reboots_gives_up_its_locks_without_waiting_for_its_lease(bed, processes):
-    with bed.cluster(settings="lease_time = 1h"):
-        scene = Succession(bed.guests[0], *processes())
+    with bed.cluster(settings="lease_time = 1h") as network:
+        scene = Succession(network, bed.guests[0], *processes())
         bed.guests[0].close()
         assert not scene.heir.try_lock(scene.heir_fd)
         bed.mount()
@@ -466,8 +470,8 @@ def test_a_client_that_reboots_gives_up_its_locks_without_waiting_for_its_lease(
 
 
 def test_trap_4_a_dead_writer_leaves_its_size_and_its_lock_to_the_next(bed, processes):
-    with bed.cluster(settings="lease_time = 10s"):
-        scene = Succession(bed.guests[0], *processes())
+    with bed.cluster(settings="lease_time = 10s") as network:
+        scene = Succession(network, bed.guests[0], *processes())
         bed.guests[0].close()
         scene.inherit()
         assert scene.on_the_data_server() == b"next words"
