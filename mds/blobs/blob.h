@@ -104,6 +104,12 @@ unsigned blob_active_flags(const struct blob *blob);
 size_t blob_current_copies(const struct blob *blob);
 size_t blob_ok_copies(const struct blob *blob);
 
+/* Whether it has an unverified copy, which a fence lets take over if no ok one answers. */
+static inline bool blob_has_heir(const struct blob *blob)
+{
+	return blob_current_copies(blob) > blob_ok_copies(blob);
+}
+
 /* NULL if it has none there. */
 struct copy *blob_copy_on(struct blob *blob, uint64_t server);
 /* Whether an old layout may name a copy that neither writes nor fences reach. */

@@ -37,6 +37,31 @@ pt_err crossing_check_direct_writes(struct request *request, const struct client
 	return direct ? PT_ERR_UNSUPPORTED : PT_OK;
 }
 
+void crossing_note_interruption(struct task *task, const struct state *layout, uint64_t end)
+{
+	struct state_cursor cursor = states_scan(task, layout->file, STATE_OPEN, layout->client);
+	struct state open;
+	while (states_next(&cursor, &open))
+		if (open.writes_directly && open.interrupted_end < end) {
+			open.interrupted_end = end;
+			state_put(task, &open);
+		}
+	states_close(&cursor);
+}
+
+/* The end of the layout left these copies unverified, but they may have been compared since. The
+ * write may also reach into the next segment. */
+static bool may_get_resent_writes(struct task *task, uint64_t client, const struct blob *blob)
+{
+	struct state_cursor cursor = states_scan(task, blob->file, STATE_OPEN, client);
+	struct state open;
+	bool may = false;
+	while (!may && states_next(&cursor, &open))
+		may = open.interrupted_end && blob->offset <= open.interrupted_end;
+	states_close(&cursor);
+	return may;
+}
+
 /* The number never falls while the file is open, so that it changes only a few times. */
 static pt_err agree_on_count(struct task *task, uint64_t client, struct file_id file, size_t *count)
 {
@@ -73,8 +98,8 @@ static pt_err cut_at_tail(const struct mds *mds, const struct client *client,
 	return may_relay(mds, client) ? PT_OK : PT_ERR_UNSUPPORTED;
 }
 
-pt_err crossing_shape_grant(struct request *request, const struct client *client,
-			    const struct blob *blob, uint64_t offset, struct grant *grant)
+pt_err crossing_shape_grant(struct request *request, const struct client *client, struct blob *blob,
+			    uint64_t offset, struct grant *grant)
 {
 	size_t copies = grant->mirror_count;
 	if (client_crosses_soundly(client->implementation))
@@ -88,5 +113,9 @@ pt_err crossing_shape_grant(struct request *request, const struct client *client
 	TRY(agree_on_count(&request->task, client->id, blob->file, &grant->mirror_count));
 	for (size_t i = copies; i < grant->mirror_count; i++)
 		grant->mirrors[i] = grant->mirrors[0];
+	if (blob_ok_copies(blob) > 1 && may_get_resent_writes(&request->task, client->id, blob)) {
+		blob_doubt(blob);
+		blob_put(&request->task, blob);
+	}
 	return PT_OK;
 }

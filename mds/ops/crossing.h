@@ -11,6 +11,10 @@
  * - A client's layouts of one file all have as many mirrors, if need be by naming a copy twice.
  *   Where the number changes, Linux drops the queues: a direct write loses them, and writeback
  *   tries the same crossing for ever.
+ * - A direct write that is sent again comes in any order, and so may skip the tail. Where that can
+ *   happen, the other mirrors are unverified.
+ * - A grant renews the ids of the same data files in the client's fenced layouts. So those are
+ *   recalled when another copy becomes the first.
  *
  * A client that cannot use the relay is refused the tail, and goes on through us. */
 #pragma once
@@ -24,7 +28,10 @@ bool direct_writes_are_unsafe(const struct mds *mds, const struct client *client
 pt_err crossing_check_direct_writes(struct request *request, const struct client *client,
 				    struct file_id file, size_t mirror_count);
 
+/* Call when a layout that could write below `end` is recalled, revoked or reports an error. */
+void crossing_note_interruption(struct task *task, const struct state *layout, uint64_t end);
+
 /* Turns `grant`, which names the blob's current copies in order, into one for `offset` that the
- * client can cross. Errors are those of layout_grant. */
-pt_err crossing_shape_grant(struct request *request, const struct client *client,
-			    const struct blob *blob, uint64_t offset, struct grant *grant);
+ * client can cross. It may store the blob. Errors are those of layout_grant. */
+pt_err crossing_shape_grant(struct request *request, const struct client *client, struct blob *blob,
+			    uint64_t offset, struct grant *grant);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/log.h"
 #include "mds/core/events.h"
 #include "mds/fs/path.h"
 #include "mds/ops/recall.h"
@@ -44,6 +45,20 @@ void copy_report_damage(struct task *task, const struct blob *blob, size_t copy,
 		  finding, blob->offset, path);
 }
 
+void copy_promote(struct task *task, struct blob *blob, size_t copy)
+{
+	INVARIANT(blob->copies[copy].state != COPY_STALE);
+	if (blob->copies[copy].state == COPY_UNVERIFIED && !(blob->flags & BLOB_UNSETTLED)) {
+		char path[PATH_MAX];
+		log_warn("a copy of blob %" PRIu64 " takes over before it has been compared",
+			 blob->id);
+		path_of_file(task, blob->file, path);
+		event_add(task, EVENT_COPY_PROMOTED, "offset %" PRIu64 " of %s", blob->offset,
+			  path);
+	}
+	blob->copies[copy].state = COPY_OK;
+}
+
 void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, bool any_misshapen)
 {
 	size_t count = blob_ok_copies(blob);
@@ -51,7 +66,7 @@ void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, boo
 	for (size_t i = 0; has_sound && i < count; i++)
 		if (damaged & 1U << i)
 			blob->copies[i].state = COPY_UNVERIFIED;
-	layouts_recall_readers(task, blob->file, (struct range){ blob->offset, blob->end }, false);
+	layouts_recall(task, blob->file, (struct range){ blob->offset, blob->end }, false);
 	if (any_misshapen) /* A fence leaves behind a copy that has lost bytes. */
 		blob_want_fence(task, blob);
 	blob_put(task, blob);

@@ -11,6 +11,9 @@ pt_err copies_measure(struct calling_job *job, const struct blob *blob, unsigned
 		      unsigned *misshapen);
 void copy_report_damage(struct task *task, const struct blob *blob, size_t copy,
 			const char *finding);
+/* For the first copy that is left when others turn stale. If it is unverified it takes over: the
+ * one way in which settled bytes, and so a snapshot's, can change. The caller stores the blob. */
+void copy_promote(struct task *task, struct blob *blob, size_t copy);
 /* Takes ok copies out of use until they are mended, and stores the blob. */
 void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, bool any_misshapen);
 

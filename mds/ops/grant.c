@@ -176,7 +176,8 @@ static bool owns_a_copy(const struct blob *blob, const struct rpc_cred *cred)
 }
 
 /* It waits for nothing, since a recall may be waiting for this write. The bytes are the layout's
- * holder's, so the blob gains no second writer. */
+ * holder's, so the blob gains no second writer. An unsettled blob is resized only to its end, which
+ * cuts nothing. */
 pt_err blob_take_for_relay(struct request *request, const struct inode *inode, uint64_t offset,
 			   const struct relay_pass *pass, struct blob *blob)
 {
@@ -184,8 +185,8 @@ pt_err blob_take_for_relay(struct request *request, const struct inode *inode, u
 	end_former_leaders_layout(task, inode->id);
 	task_keep(task);
 	if (!segment_get(task, inode, offset, blob) || blob->id != pass->blob ||
-	    blob->flags != BLOB_UNSETTLED || !owns_a_copy(blob, pass->cred) ||
-	    file_is_fencing(task, inode->id))
+	    (blob->flags & ~BLOB_RESIZING) != BLOB_UNSETTLED || !owns_a_copy(blob, pass->cred) ||
+	    file_has_upkeep(task, inode))
 		return PT_ERR_ACCESS;
 	record_own_layout(task, inode, offset);
 	return PT_OK;
@@ -200,8 +201,7 @@ static pt_err grant_for_writing(struct request *request, const struct client *cl
 	memcpy(grant->mirrors, blob.copies, sizeof(grant->mirrors));
 	TRY(crossing_shape_grant(request, client, &blob, offset, grant));
 	mark_unsettled(&request->task, &blob, client->id);
-	grant->no_reads = !client_crosses_soundly(client->implementation) &&
-			  blob_ok_copies(&blob) < blob_current_copies(&blob);
+	grant->no_reads = !client_crosses_soundly(client->implementation) && blob_has_heir(&blob);
 	record_layout(&request->task, inode->id, client->id, segment_around(inode, offset),
 		      grant->mirror_count, &grant->layout);
 	return PT_OK;

@@ -38,7 +38,7 @@ static pt_err read_copies(struct request *request, struct blob *blob, uint64_t o
 		if (failure_may_pass(result->err))
 			outcome = PT_ERR_UNREACHABLE;
 	}
-	if (blob_current_copies(blob) == blob_ok_copies(blob))
+	if (!blob_has_heir(blob))
 		return outcome;
 	blob_revoke(&request->task, blob); /* Lets an unverified copy take over. */
 	return task_wait_for(&request->task, file_topic(blob->file));
@@ -188,6 +188,7 @@ void request_end_operation(struct request *request)
 	revoke_unfinished_write(request);
 	calls_clear(&request->calls);
 	request_unclaim(request);
+	request->compare_by_ms = 0;
 	request->punch.done = request->clone.done = 0;
 }
 

@@ -49,7 +49,8 @@ struct request {
 	struct calls calls;
 	struct claim claim, source_claim;
 	struct freeze *freeze;
-	uint64_t settle_by_ms; /* For file_settle. */
+	uint64_t settle_by_ms;	/* For file_settle. */
+	uint64_t compare_by_ms; /* Until when it waits for a mirror to be compared. */
 	struct duplication *duplication;
 	bool speculative; /* Its LAYOUTGET rides on an OPEN, and may never be used. */
 	uint64_t invited_server;

@@ -1,9 +1,12 @@
 #include "mds/ops/mirrors.h"
 
+#include "mds/ops/damage.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 
 #define AWAIT_COPY_MS 100
+/* For it to begin. */
+#define AWAIT_COMPARISON_MS 5000
 
 /* The higher, the sooner a copy is left out of writes. */
 enum unfitness { FIT, UNFIT_ELSEWHERE, UNFIT_RESTING, UNFIT_FULL };
@@ -22,25 +25,39 @@ static enum unfitness unfitness_of(const struct fleet *fleet, const struct copy 
 		       : FIT;
 }
 
-/* No layout may name a copy that writers leave out. */
+/* The ok copy can still be read, so its heir need not take over unseen. */
+static pt_err await_comparison(struct request *request, const struct blob *blob)
+{
+	struct task *task = &request->task;
+	uint64_t now_ms = env_now_ms(core_env(task->core));
+	if (!request->compare_by_ms)
+		request->compare_by_ms = now_ms + AWAIT_COMPARISON_MS;
+	return now_ms < request->compare_by_ms && blob_hurry(request->mds, task, blob)
+		       ? task_sleep(task, AWAIT_COPY_MS)
+		       : PT_OK;
+}
+
+/* No layout may name a copy that writers leave out. Nor may even a fenced one have a sure mirror
+ * that is no longer the first copy: see crossing.h. */
 static pt_err leave_out(struct request *request, struct blob *blob, unsigned unfit)
 {
 	struct task *task = &request->task;
+	struct range range = { blob->offset, blob->end };
+	size_t first_fit = (size_t)__builtin_ctz(~unfit);
 	if (blob->flags & BLOB_UNSETTLED) {
 		blob_revoke(task, blob);
 		return blob_wait(task, blob);
 	}
-	if (layouts_recall_readers(task, blob->file, (struct range){ blob->offset, blob->end },
-				   false))
+	if (first_fit ? layouts_recall(task, blob->file, range, false)
+		      : layouts_recall_readers(task, blob->file, range, false))
 		return task_wait_for(task, file_topic(blob->file));
-	bool has_ok = false;
-	for (size_t i = 0, count = blob_current_copies(blob); i < count; i++) {
+	if (blob->copies[first_fit].state != COPY_OK)
+		TRY(await_comparison(request, blob));
+	copy_promote(task, blob, first_fit);
+	for (size_t i = 0; i < blob->copy_count; i++) {
 		struct copy *copy = &blob->copies[i];
-		if (!(unfit & 1U << i)) {
-			copy->state = has_ok ? copy->state : COPY_OK;
-			has_ok = true;
+		if (!(unfit & 1U << i))
 			continue;
-		}
 		copy->state = COPY_STALE;
 		if (copy->purpose == COPY_CACHED)
 			copy->purpose = COPY_LEAVING;

@@ -7,6 +7,7 @@
 #include "mds/fs/handle.h"
 #include "mds/fs/path.h"
 #include "mds/fs/segment.h"
+#include "mds/ops/crossing.h"
 #include "mds/state/callback.h"
 #include "mds/state/wire.h"
 
@@ -28,6 +29,8 @@ static void layout_forget(struct task *task, const struct state *layout)
 		client_put(task, &client);
 	}
 	state_delete(task, layout);
+	if (layout->client != WRITER_SELF && !range_is_empty(layout->writable))
+		crossing_note_interruption(task, layout, layout->writable.end);
 }
 
 void layout_end(struct task *task, const struct state *layout, enum layout_end end)
@@ -57,6 +60,8 @@ bool layout_return(struct task *task, struct state *layout, struct range range, 
 		state_put(task, layout);
 	else
 		state_delete(task, layout);
+	if (write && end != END_CLEAN && !range_is_empty(written))
+		crossing_note_interruption(task, layout, written.end);
 	if (write)
 		file_fence(task, layout->file, written, end);
 	return remains;

@@ -132,17 +132,6 @@ static void add_copy_event(struct attempt *attempt, enum event_kind kind, size_t
 		  error_text(attempt->copies[i].err), blob->offset, path);
 }
 
-/* The one way in which settled bytes, and so a snapshot's, can change. */
-static void report_promotion(struct attempt *attempt)
-{
-	const struct blob *blob = &attempt->blob;
-	char path[PATH_MAX];
-	log_warn("a copy of blob %" PRIu64 " takes over before it has been compared", blob->id);
-	path_of_file(attempt->task, blob->file, path);
-	event_add(attempt->task, EVENT_COPY_PROMOTED, "offset %" PRIu64 " of %s", blob->offset,
-		  path);
-}
-
 /* Returns whether a copy has become stale. */
 static bool record_fence(struct attempt *attempt)
 {
@@ -159,9 +148,7 @@ static bool record_fence(struct attempt *attempt)
 			copy->state = COPY_STALE;
 			any_stale = true;
 		} else if (i == attempt->first) {
-			if (copy->state == COPY_UNVERIFIED && !(blob->flags & BLOB_UNSETTLED))
-				report_promotion(attempt);
-			copy->state = COPY_OK;
+			copy_promote(attempt->task, blob, i);
 		} else if (attempt->copies[i].fenced.size !=
 			   attempt->copies[attempt->first].fenced.size) {
 			copy->state = COPY_UNVERIFIED;

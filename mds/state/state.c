@@ -64,6 +64,8 @@ static void decode(struct task *task, struct slice key, struct slice value, stru
 	}
 	if (!reader_done(&row))
 		state->mirror_count = row_read_count(&row, BLOB_MAX_COPIES);
+	if (!reader_done(&row))
+		state->interrupted_end = read_varint(&row);
 	row_close(&row, "client state");
 }
 
@@ -93,8 +95,10 @@ static void store(struct task *task, const struct state *state)
 		buf_put_u8(row, state->unfenceable);
 		buf_put_varint(row, state->term);
 	}
-	if (state->mirror_count > 1)
+	if (state->mirror_count > 1 || state->interrupted_end)
 		buf_put_varint(row, state->mirror_count);
+	if (state->interrupted_end)
+		buf_put_varint(row, state->interrupted_end);
 	row_put(task, STATE_KEY(state));
 }
 

@@ -26,9 +26,10 @@ struct state {
 	/* Of a layout or an open: in the write layouts granted under it. 1 is stored as 0. */
 	size_t mirror_count;
 
-	unsigned access, deny; /* Of an open. */
-	bool writes_directly;  /* With O_DIRECT. */
-	uint64_t branch;       /* The volume's, when it gained the right to write. */
+	unsigned access, deny;	  /* Of an open. */
+	bool writes_directly;	  /* With O_DIRECT. */
+	uint64_t interrupted_end; /* Of the write layouts that have ended badly since. */
+	uint64_t branch;	  /* The volume's, when it gained the right to write. */
 
 	uint64_t open_id; /* Of a lock: the open that it was made through. */
 	size_t lock_count;

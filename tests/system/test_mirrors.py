@@ -154,3 +154,74 @@ def test_times_stand_still_once_writes_through_the_server_are_acknowledged(mirro
     written = client.stat("/data/still")
     mirrored.settled_segments("/data/still")
     assert client.stat("/data/still") == written
+
+
+def copy_states(cluster, path):
+    return [[copy["state"] for copy in segment["copies"]]
+            for segment in cluster.json("explain", path)["segments"]]
+
+
+def test_the_relay_goes_on_while_its_segment_is_extended_or_another_is_fenced(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=2)
+    cluster.run("volume", "set", "data", "--segment-size", "1M")
+    writer, other = Client(cluster.port, implementation=LINUX), Client(cluster.port)
+    file, opened = writer.open("/data/f", create=0o644)
+    tail = writer.run(file, nfs4.layoutget(opened))[-1]
+    mirror, (_, theirs) = tail.others[0], other.open("/data/f")
+
+    def relay_during(change):
+        """A frozen server keeps the change from ending first."""
+        def waiting():
+            return len(cluster.json("ops", "--older", "0"))
+
+        first = other.prepare(file, change)
+        write = writer.prepare(nfs4.putfh(mirror.handle), nfs4.write(0, b"data"),
+                               uid=mirror.uid, gid=mirror.gid)
+        cluster.freeze("ds2")
+        try:
+            other.post(first)
+            wait_until(lambda: "resize blob" in cluster.run("job", "list").stdout, "the change")
+            before = waiting()
+            writer.post(write)
+            wait_until(lambda: waiting() > before, "the write to be taken")
+        finally:
+            cluster.thaw("ds2")
+        nfs4.Reply.parse(writer.connection.receive_result(), write.ops).checked()
+        return nfs4.Reply.parse(other.connection.receive_result(), first.ops).checked()[-1]
+
+    later = relay_during(nfs4.layoutget(theirs, MIB))
+    relay_during(nfs4.layoutreturn(later.stateid))
+
+
+@pytest.mark.parametrize("want, second", [(0, "ok"), (nfs4.WANT_NO_DELEGATION, "unverified")])
+def test_mirrors_are_compared_wherever_a_direct_write_may_be_resent(mirrored, want, second):
+    client, path = Client(mirrored.port, implementation=LINUX), f"/data/resent-{want}"
+    client.put(path, bytes(3 * MIB))
+    mirrored.settled_segments(path)
+    opened, handle = client.run(*nfs4.walk("/data"), nfs4.open_(path[6:], nfs4.WRITE | want),
+                                nfs4.GETFH)[-2:]
+    file = nfs4.putfh(handle)
+    client.run(file, nfs4.layoutget(opened))
+    mirrored.run("snapshot", "create", f"data@resent-{want}")
+    mirrored.run("snapshot", "delete", f"data@resent-{want}", "--yes")
+    mirrored.settled_segments(path)
+    for at in range(3):
+        client.run(file, nfs4.layoutget(opened, at * MIB))
+    assert copy_states(mirrored, path) == [["ok", second], ["ok", second], ["ok", "ok"]]
+    client.run(file, nfs4.close(opened))
+
+
+def test_a_mirror_is_compared_before_it_stands_in_for_one_in_maintenance(make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=2)
+    holder, writer = Client(cluster.port), Client(cluster.port)
+    file, opened = holder.open("/data/f", create=0o644)
+    layout = holder.run(file, nfs4.layoutget(opened))[-1]
+    with closing(DataServers(holder)) as servers:
+        assert servers.write(layout, 0, b"first") == ["OK", "OK"]
+        assert servers.write(layout.others[0], 0, b"other") == ["OK"]
+    ok, _ = cluster.json("explain", "/data/f")["segments"][0]["copies"]
+    cluster.run("ds", "maintenance", ok["server"])
+    writer.run(file, nfs4.write(5, b"!"))
+    assert (writer.get("/data/f"), copy_states(cluster, "/data/f")) == (
+        b"first!", [["ok", "stale"]])
+    assert "copy-promoted" not in cluster.run("events").stdout

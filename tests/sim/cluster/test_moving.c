@@ -772,6 +772,27 @@ static void a_copy_that_cannot_be_compared_is_replaced(void)
 	assert_false(holders_of("/data/file") & 1U << server_of(&blob.copies[1]));
 }
 
+/* Nothing is compared on a server in maintenance. */
+static void a_mirror_that_takes_over_from_a_full_server_is_reported(void)
+{
+	struct blob blob = leave_unverified();
+	size_t full = server_of(&blob.copies[0]), resting = server_of(&blob.copies[1]);
+	set_duty(resting, "maintenance");
+	toggle_full(ds(full));
+	sleep_ms(5000);
+	name_put("file", 0, "later");
+	json_t *events;
+	API_MUST(&events, "GET /v1/events");
+	char *text = json_dumps(events, 0);
+	assert_non_null(strstr(text, "copy-promoted"));
+	free(text);
+	json_decref(events);
+	toggle_full(ds(full));
+	set_duty(resting, "active");
+	await_objectives();
+	assert_path_holds("data/file", 0, "later");
+}
+
 /* Linux would wait there for ever, and report nothing. */
 static void no_reader_is_sent_to_a_silent_server_while_a_mirror_has_the_data(void)
 {
@@ -1274,6 +1295,7 @@ int main(void)
 		SCENE(a_server_that_refuses_writes_is_not_chosen_for_ever),
 		SCENE(a_copy_that_cannot_be_read_is_not_the_source_for_ever),
 		SCENE(a_copy_that_cannot_be_compared_is_replaced),
+		SCENE(a_mirror_that_takes_over_from_a_full_server_is_reported),
 		SCENE(no_reader_is_sent_to_a_silent_server_while_a_mirror_has_the_data),
 		SCENE(a_move_that_was_given_up_outlives_its_leader),
 		SCENE(a_server_whose_writes_hang_is_not_waited_for_for_ever),
