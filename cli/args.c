@@ -215,3 +215,13 @@ pt_err cli_duration(struct cli *cli, const char *flag, uint64_t *ms, struct erro
 				  text);
 	return PT_OK;
 }
+
+void cli_warn_if_unitless(const struct cli *cli, const char *flag)
+{
+	const char *text = cli_value(cli, flag);
+	int len = text ? (int)strcspn(text, ":") : 0;
+	if (len && strspn(text, "0123456789. ") == (size_t)len && strspn(text, "0. ") < (size_t)len)
+		(void)fprintf(stderr,
+			      "warning: --%s takes %.*s as seconds; give a unit, as in 12h or 7d\n",
+			      flag, len, text);
+}

@@ -60,6 +60,8 @@ pt_err cli_number(struct cli *cli, const char *flag, uint64_t min, uint64_t max,
 		  struct error *error);
 pt_err cli_size(struct cli *cli, const char *flag, uint64_t *bytes, struct error *error);
 pt_err cli_duration(struct cli *cli, const char *flag, uint64_t *ms, struct error *error);
+/* For a flag whose value starts with a time that is seldom meant in seconds. */
+void cli_warn_if_unitless(const struct cli *cli, const char *flag);
 /* Like error_set, but makes the exit status 2 and points to the command's help. */
 pt_err cli_misuse(struct cli *cli, struct error *error, const char *format, ...) PRINTF_LIKE(3, 4);
 

@@ -11,6 +11,7 @@ extern const struct cli_command schedule_commands[];
 extern const struct cli_command clone_commands[];
 extern const struct cli_command versions_commands[];
 extern const struct cli_command ds_commands[];
+extern const struct cli_command ds_config_commands[];
 extern const struct cli_command duty_commands[];
 extern const struct cli_command objective_commands[];
 extern const struct cli_command settings_commands[];

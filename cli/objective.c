@@ -97,6 +97,7 @@ static pt_err run_set(struct cli *cli, struct error *error)
 			json_object_set_new(body, text_fields[i],
 					    json_string(cli_value(cli, text_fields[i])));
 	TRY(fetch_tallies(cli, "PUT", "/v1/objectives?", body, &reply, error));
+	cli_warn_if_unitless(cli, "after");
 	print_holder(cli, reply);
 	return PT_OK;
 }

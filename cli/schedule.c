@@ -21,6 +21,7 @@ static pt_err run_add(struct cli *cli, struct error *error)
 	TRY(cli_number(cli, "keep", 1, UINT32_MAX, &keep, error));
 	if (!cli_has(cli, "every") || !keep)
 		return cli_misuse(cli, error, "give both --every and --keep");
+	cli_warn_if_unitless(cli, "every");
 	json_t *body = json_pack("{s:s, s:I, s:I}", "name", cli->args[1], "every_ms",
 				 (json_int_t)MIN(every_ms, INT64_MAX), "keep", (json_int_t)keep);
 	TRY(cli_call(cli, "POST", volume_url(volume, "/schedules").text, body, &reply, error));

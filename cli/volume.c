@@ -65,6 +65,7 @@ static pt_err add_retention(struct cli *cli, json_t *body, struct error *error)
 	uint64_t count = 0, ms = 0;
 	TRY(cli_number(cli, "keep-versions", 0, UINT32_MAX, &count, error));
 	TRY(cli_duration(cli, "keep-versions-for", &ms, error));
+	cli_warn_if_unitless(cli, "keep-versions-for");
 	if (cli_has(cli, "keep-versions"))
 		json_object_set_new(body, "keep_versions", json_integer((json_int_t)count));
 	if (cli_has(cli, "keep-versions-for"))

@@ -174,6 +174,31 @@ static void judge_work(struct survey *survey, struct task *task)
 	survey->to_move = jobs_count(task, JOB_MOVE_BLOB, MAX_COUNTED_JOBS);
 }
 
+/* Tier 0 takes only its own clients' data, so it is enough only where there is nothing else. */
+static void judge_room(struct survey *survey)
+{
+	size_t count, shared = 0, open_shared = 0, open = 0;
+	const struct placement_server *servers =
+		fleet_members(node_mds(survey->control->node)->fleet, &count);
+	for (size_t i = 0; i < count; i++) {
+		shared += !servers[i].local_count;
+		open += placement_is_open(&servers[i]);
+		open_shared += !servers[i].local_count && placement_is_open(&servers[i]);
+	}
+	if (count == 0)
+		remark(survey->warnings, "there is no data server, so files can hold no data; add "
+					 "one with `pontoon ds add`");
+	else if (shared ? !open_shared : !open)
+		remark(survey->reasons,
+		       "no %sdata server can take new data: each is full, down, draining or in "
+		       "maintenance; see `pontoon ds list`",
+		       shared && shared < count ? "shared " : "");
+	else if (!shared)
+		remark(survey->warnings,
+		       "every data server is Tier 0, so data that no objective sends to one has "
+		       "nowhere to go; add a shared one with `pontoon ds add`");
+}
+
 static void survey_servers(struct task *task, void *arg)
 {
 	struct survey *survey = arg;
@@ -203,11 +228,9 @@ static void survey_servers(struct task *task, void *arg)
 		       "%" PRIu64 " copies of segments have not been made, so some data has fewer "
 		       "copies than it should; that takes a data server on another host",
 		       survey->total.missing_copies);
-	if (survey->serving && json_array_size(survey->servers) == 0)
-		remark(survey->warnings,
-		       "there is no data server, so files can hold no data; add one "
-		       "with `pontoon ds add`");
-	if (!survey->serving)
+	if (survey->serving)
+		judge_room(survey);
+	else
 		remark(survey->warnings,
 		       "this is the view of %s; only a leader knows the state of the data servers",
 		       survey->control->options->self.name);

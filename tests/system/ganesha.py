@@ -46,10 +46,10 @@ def _serves(port: int, log: Path) -> bool:
 
 
 @contextmanager
-def ganesha(home: Path, version: int | str) -> Iterator[int]:
+def ganesha(home: Path, version: int | str, block: str = "") -> Iterator[int]:
     """Exports `home`/export, which NFSv4 calls /export, and yields the port.
 
-    Use it inside `private_network`.
+    `block` replaces the EXPORT. Use it inside `private_network`.
     """
     ports = PortRange()
     (home / "export").mkdir(parents=True)
@@ -57,9 +57,10 @@ def ganesha(home: Path, version: int | str) -> Iterator[int]:
         NFS_CORE_PARAM {{ Protocols = {version}; NFS_Port = {ports.base};
                           Enable_NLM = false; Enable_RQUOTA = false; }}
         NFSv4 {{ Graceless = true; Only_Numeric_Owners = true; }}
+        """ + (block or f"""
         EXPORT {{ Export_Id = 1; Path = {home}/export; Pseudo = /export; Protocols = {version};
                   SecType = sys; Access_Type = RW; Squash = no_root_squash;
-                  FSAL {{ Name = VFS; }} }}""")
+                  FSAL {{ Name = VFS; }} }}"""))
     # The end of the process namespace takes rpcbind with it. A session of its own, as our servers
     # have, gives it a like share of busy cores.
     server = subprocess.Popen(["unshare", "--mount", "--pid", "--kill-child", "--mount-proc",

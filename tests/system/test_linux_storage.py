@@ -190,6 +190,7 @@ def test_df_is_true_and_full_storage_refuses_writes_but_not_deletion(bed, tmp_pa
             with suppress(OSError):
                 process.close(early)
             wait_until(lambda: df(guest)[1] == 0, "df to show no room")
+            assert "no data server can take new data" in str(ask(network, "status")["reasons"])
             assert write_until_full(process, "more", MIB) == b""
             fd = process.open("large", os.O_RDONLY | os.O_DIRECT)
             same = process.read(fd, len(synced)) == synced

@@ -230,7 +230,19 @@ def test_taking_out_the_last_shared_server_is_warned_of(small):
     small.run("ds", "set", "ds1", "--local-to", "192.0.2.7")
     assert small.run("ds", "drain", "ds2").stderr == ""
     assert "no shared data server" in small.run("ds", "maintenance", "ds3").stderr
+    assert "no shared data server can take new data" in small.fails("status", "--check")
     assert small.run("ds", "resume", "ds3").stderr == ""
+    small.run("status", "--check")
+
+
+def test_a_long_time_without_a_unit_is_warned_of(small):
+    for time, command in (("{}:host=ds1", "objective set /data --copies 1 --after"),
+                          ("{}", "volume set data --keep-versions-for"),
+                          ("{}", "snapshot schedule add data s{} --keep 1 --every")):
+        for number, warned in (("70", True), ("70s", False)):
+            errors = small.run(*command.format(number).split(), time.format(number)).stderr
+            assert ("takes 70 as seconds" in errors, bool(errors)) == (warned, warned)
+    assert small.json("objective", "show", "/data")["own"]["after_ms"] == 70_000
 
 
 def test_a_silent_server_is_replaced_unless_it_is_in_maintenance(small):

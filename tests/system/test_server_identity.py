@@ -1,10 +1,12 @@
 """Which directory is which data server: adding, removing, changing, and coming back empty."""
 
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import ganesha
 import nfs4
 from cluster import wait_until
 from nfs4 import Client, getdeviceinfo, walk
@@ -225,3 +227,37 @@ def test_a_changed_address_is_a_new_device(make_cluster):
     assert client.run(getdeviceinfo(new))[0][:2] == (b"rdma6", b"::1.1.2")
     assert cluster.run("fs", "get", "/data/file", "-").stdout == "contents"
     assert cluster.json("ds", "set", "ds1", "--advertise", "none")["addresses"] == [tcp]
+
+
+def test_pontoon_ds_accepts_the_configuration_that_is_printed(small, tmp_path):
+    def listen(which):
+        path = tmp_path / "ds.conf"
+        path.write_text(small.run("ds", "config", which).stdout.replace("/var/lib", str(tmp_path)))
+        subprocess.run([small.programs / "pontoon-ds", "--config", path, "--check"], check=True)
+        return path.read_text().splitlines()[1].removeprefix("listen = ")
+
+    port = small.data_port("ds1")
+    assert listen("ds1") == f"127.0.0.1:{port}"
+    assert listen(url(small, "ds1", "localhost")) == f"0.0.0.0:{port}"
+    small.run("ds", "set", "ds1", "--advertise", f"tcp://127.0.0.2:{port}")
+    assert listen("ds1") == f"0.0.0.0:{port}"
+    assert "ds9" in small.fails("ds", "config", "ds9")
+    assert "engine" in small.fails("ds", "config", "other://localhost")
+    assert "quote" in small.fails("ds", "config", 'nfs://localhost/a"b')
+    assert "network" in small.fails("ds", "config", "nfs://localhost/a", "--clients", "x", expect=2)
+    assert "any host" in small.run("ds", "config", "nfs://localhost/a").stderr
+
+
+@pytest.mark.skipif(not ganesha.can_run(), reason="this needs root, namespaces and nfs-ganesha")
+def test_ganesha_serves_with_the_block_that_is_printed(make_cluster, tmp_path):
+    home = tmp_path / "stock server"
+    with ganesha.private_network():
+        cluster = make_cluster(nodes=1, data_servers=0)
+        printed = cluster.json("ds", "config", f"nfs://127.0.0.1{home}/export",
+                               "--clients", "127.0.0.0/8")
+        with ganesha.ganesha(home, 3, printed["ganesha"]) as port:
+            cluster.run("ds", "add", "nas", f"nfs://127.0.0.1:{port}{home}/export")
+            cluster.run("fs", "put", "-", "/data/f", stdin=b"content")
+            assert cluster.run("fs", "get", "/data/f", "-").stdout == "content"
+            assert cluster.json("ds", "config", "nas", "--clients", "127.0.0.0/8") == printed
+        cluster.down()

@@ -18,6 +18,7 @@ from testbed import Testbed
 pytestmark = [pytest.mark.guest, pytest.mark.long]
 
 MIB = 2**20
+SEGMENT, TAIL = 4 * MIB, 2 * MIB
 NFSD = "10.0.0.101"
 EXPORT = "exportfs -i -o no_subtree_check,insecure"
 START_NFSD = f"""
@@ -47,7 +48,7 @@ def mixed(sanitized_programs, tmp_path_factory):
             network.pontoon("ds", "remove", name)
         network.pontoon("ds", "add", "ganesha", f"nfs://{CLIENT}:{port}{home}/ganesha/export")
         network.pontoon("ds", "add", "nfsd", f"nfs://{NFSD}/tmp/disk")
-        network.pontoon("volume", "set", "data", "--copies", "3")
+        network.pontoon("volume", "set", "data", "--copies", "3", "--segment-size", str(SEGMENT))
         wait_until(lambda: not ask(network, "job", "list"), "the pools to fill", 300)
         yield SimpleNamespace(network=network, guest=guest, home=home)
 
@@ -67,15 +68,21 @@ def read_back(mixed, name):
     mixed.guest.run(f"dd if=/mnt/{name} bs=1M count={count} iflag=direct | cmp - {original}")
 
 
-def write_and_read(mixed, name, segments=1):
-    """By layouts alone. Checks each copy on its server's own disk."""
-    content, guest = os.urandom(segments * MIB), mixed.guest
+def served(network):
+    counts = ask(network, "status")["nfs"]
+    return counts["bytes_written"], counts["bytes_relayed"]
+
+
+def write_and_read(mixed, name, segments=0):
+    """By layouts alone, so many whole segments and 1 MiB. Checks each copy on its server's disk."""
+    content, guest = os.urandom(segments * SEGMENT + MIB), mixed.guest
     (guest.share / name).write_bytes(content)
-    before = guest.calls()
+    before, carried = guest.calls(), served(mixed.network)
     guest.run(f"dd if={guest.share}/{name} of=/mnt/{name} bs=1M conv=fsync")
     read_back(mixed, name)
     calls = guest.calls() - before
-    assert calls["LAYOUTGET"] and not (calls["READ"] or calls["READ_PLUS"] or calls["WRITE"])
+    assert calls["LAYOUTGET"] and not (calls["READ"] or calls["READ_PLUS"])
+    assert served(mixed.network) == tuple(each + segments * TAIL for each in carried)
 
     def settled():
         found = ask(mixed.network, "explain", f"/data/{name}")["segments"]
@@ -89,7 +96,7 @@ def write_and_read(mixed, name, segments=1):
             directory = {"nfsd": guest.share, "ganesha": mixed.home / "ganesha" / "export",
                          "ds1": mixed.network.dir / "ds1" / "files"}[copy["server"]]
             start = segment["offset"]
-            same = (directory / copy["file"]).read_bytes()[start:] == content[start:start + MIB]
+            same = (directory / copy["file"]).read_bytes()[start:] == content[start:start + SEGMENT]
             assert same, copy
 
 
@@ -100,7 +107,7 @@ def rdma_transfers(guest):
 
 
 def test_three_kinds_of_server_hold_one_file(mixed):
-    write_and_read(mixed, "mixed", segments=4)
+    write_and_read(mixed, "mixed", segments=2)
 
 
 def test_data_moves_by_rdma_once_that_is_advertised(mixed):
@@ -123,6 +130,24 @@ def test_an_export_of_nfsd_that_is_unfit_is_named(mixed, capfd):
         with pytest.raises(subprocess.CalledProcessError):
             mixed.network.pontoon("ds", "add", "bad", f"nfs://{NFSD}/tmp/{path}")
         assert cause in capfd.readouterr().err
+
+
+def test_nfsd_serves_with_the_line_that_is_printed(mixed):
+    url = f"nfs://{NFSD}/tmp/printed"
+    (mixed.guest.share / "exports").write_text(
+        ask(mixed.network, "ds", "config", url, "--clients", "10.0.0.0/24")["exports"])
+    mixed.guest.run(f"""mkdir /tmp/printed; truncate -s 1G /tmp/second; mkfs.xfs -q /tmp/second
+        mount -o loop /tmp/second /tmp/printed
+        mount --bind {mixed.guest.share}/exports /etc/exports; exportfs -a""")
+    mixed.network.pontoon("ds", "add", "printed", url)
+    mixed.guest.run("mkdir /mnt/printed")
+    mixed.network.pontoon("objective", "set", "/data/printed", "--copies", "4")
+    before = mixed.guest.calls()
+    mixed.guest.run("echo content >/mnt/printed/f; grep -rq content /tmp/printed")
+    assert not (mixed.guest.calls() - before)["WRITE"]
+    mixed.guest.run("rm -r /mnt/printed")
+    wait_until(lambda: not ask(mixed.network, "ds", "show", "printed")["copies"], "the removal")
+    mixed.network.pontoon("ds", "remove", "printed")
 
 
 def test_nfsd_conforms(mixed, sanitized_programs):
