@@ -2,14 +2,16 @@
 
 Usage: scribe.py CONTROL_DIRECTORY [SCALE]
 The files are in the current directory, and named after the ways. CONTROL_DIRECTORY/WAY is as long
-as the number of rounds synced. It stops when there is a CONTROL_DIRECTORY/stop. SCALE is the segment
-size, in MiB, that the files are made to cross.
+as the number of rounds synced. It stops when there is a CONTROL_DIRECTORY/stop. SCALE is the
+segment size, in MiB, that the files are made to cross. If there is a CONTROL_DIRECTORY/limit, its
+length is the number of rounds after which each way waits.
 """
 
 import mmap
 import os
 import sqlite3
 import sys
+import time
 from collections.abc import Iterator
 from itertools import count
 
@@ -77,9 +79,13 @@ def database_rounds(way: str) -> Iterator[None]:
 
 
 def work(way: str, rounds: Iterator[None], control: str) -> None:
+    paced = os.path.exists(f"{control}/limit")
     with open(f"{control}/{way}", "ab", buffering=0) as tally:
-        for _ in rounds:
+        for done, _ in enumerate(rounds, 1):
             tally.write(b"+")
+            while (paced and done >= os.path.getsize(f"{control}/limit")
+                   and not os.path.exists(f"{control}/stop")):
+                time.sleep(0.2)
             if os.path.exists(f"{control}/stop"):
                 return
 

@@ -79,35 +79,43 @@ def test_synced_writes_that_cross_segments_are_on_both_copies(guest, make_cluste
 
 
 class Work:
-    """Writers of every kind, and a reader of a file from before."""
+    """Writers of every kind, and a reader of a file from before. All keep their files open.
+
+    They go a round at a time, so that the quick do not take the guest's processor from the slow.
+    """
 
     def __init__(self, guest, cluster):
         self.guest, self.cluster, self.control = guest, cluster, guest.share / "control"
-        self.ways = (*scribe.WAYS, "reader")
+        self.limit = 0
         self.control.mkdir()
-        for way in self.ways:
-            (self.control / way).touch()
+        for name in (*scribe.WAYS, "limit"):
+            (self.control / name).touch()
         cluster.run("fs", "put", "-", "/data/older", stdin=CONTENT)
-        guest.start(f"""cd /mnt
-            until test -e {self.control}/stop; do
-                for at in 5 {SEGMENT - 5000} {2 * SEGMENT - 5000}; do
-                    dd if=older iflag=direct,skip_bytes bs=16K skip=$at count=1 status=none |
-                        cmp -n 16K -i $at:0 /tmp/content -
-                done
-                echo >>{self.control}/reader; sleep 0.2
-            done &
-            /usr/bin/python3 -IS {guest.share}/scribe.py {self.control} {SCALE}
-            wait $!""")
+        self.reader = guest.process("/mnt")
+        self.older = self.reader.open("older", os.O_RDONLY | os.O_DIRECT)
+        guest.start(f"cd /mnt; /usr/bin/python3 -IS {guest.share}/scribe.py {self.control} {SCALE}")
 
     def rounds(self, way):
         return (self.control / way).stat().st_size
 
-    def advance(self, rounds=2):
-        goals = {way: self.rounds(way) + rounds for way in self.ways}
+    def await_writers(self, which):
         wait_until(lambda: self.guest.has_finished()
-                   or all(self.rounds(way) >= goal for way, goal in goals.items()),
-                   "the work to advance", timeout=120)
+                   or which(self.rounds(way) >= self.limit for way in scribe.WAYS),
+                   "the work to advance", timeout=240)
         assert not self.guest.has_finished()
+
+    def begin_round(self):
+        """Returns when one writer has finished it, which leaves the others in the middle."""
+        self.limit += 1
+        os.truncate(self.control / "limit", self.limit)
+        for at in (5, SEGMENT - 5000, 2 * SEGMENT - 5000):
+            same = self.reader.pread(self.older, 16384, at) == CONTENT[at:at + 16384]
+            assert same, at
+        self.await_writers(any)
+
+    def advance(self):
+        self.begin_round()
+        self.await_writers(all)
 
     def await_two_copies(self):
         """So that the next fault is the only one."""
@@ -180,9 +188,10 @@ def test_applications_do_not_notice_a_mirror_fail(guest, mounts, make_cluster):
     shutil.rmtree(data)
     data.symlink_to(disk.path / "data")
     with mounted(guest, cluster.up()), closing(Work(guest, cluster)) as work:
+        work.advance()
         for fault in (killed, frozen, wiped, filled, leader_killed):
             work.await_two_copies()
-            work.advance(1)
+            work.begin_round()
             with fault(cluster, disk):
                 work.advance()
         work.advance()
