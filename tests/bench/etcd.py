@@ -83,14 +83,17 @@ class Client:
     def close(self) -> None:
         self._socket.close()
 
-    def _send(self, method: bytes, message: bytes) -> None:
+    def _encode(self, method: bytes, message: bytes) -> bytes:
+        """Calls must be sent in the order of their encoding."""
         self._stream += 2
         # From HPACK's fixed table: POST, http, and the names :path, :authority and content-type.
         headers = (b"\x83\x86\x04" + short(method) + b"\x01" + short(b"etcd") + b"\x0f\x10"
                    + short(b"application/grpc"))
-        self._socket.sendall(
-            frame(HEADERS, END_HEADERS, self._stream, headers)
-            + frame(DATA, END_STREAM, self._stream, struct.pack(">BI", 0, len(message)) + message))
+        return (frame(HEADERS, END_HEADERS, self._stream, headers) + frame(
+            DATA, END_STREAM, self._stream, struct.pack(">BI", 0, len(message)) + message))
+
+    def _encode_put(self, key: int) -> bytes:
+        return self._encode(PUT, b"\x0a" + short(b"f%d" % key) + b"\x12" + short(b"0600"))
 
     def _receive(self) -> bytes | None:
         """Reads once, and returns the answer to any call. A call that fails has none."""
@@ -110,33 +113,34 @@ class Client:
                 answer = payload[5:]
         return answer
 
-    def _call(self, method: bytes, message: bytes) -> bytes:
-        self._send(method, message)
+    def _call(self, request: bytes) -> bytes:
+        self._socket.sendall(request)
         while (answer := self._receive()) is None:
             pass
         return answer
 
-    @staticmethod
-    def _put_request(key: int) -> bytes:
-        return b"\x0a" + short(b"f%d" % key) + b"\x12" + short(b"0600")
-
-    def put(self, key: int) -> int:
-        """Returns the store's new revision."""
-        _, strings = fields_of(self._call(PUT, self._put_request(key)))
-        return fields_of(strings[HEADER])[0][REVISION]
+    def puts_per_second(self, count: int) -> float:
+        """One at a time. Encoding and checking stay outside the time."""
+        requests = list(map(self._encode_put, range(count)))
+        start = time.perf_counter()
+        answers = list(map(self._call, requests))
+        seconds = time.perf_counter() - start
+        revisions = [fields_of(fields_of(answer)[1][HEADER])[0][REVISION] for answer in answers]
+        assert revisions == list(range(revisions[0], revisions[0] + count))
+        return count / seconds
 
     def insist_on_a_put(self) -> None:
         """A member loses what it passes to a dead leader, so this asks again and again."""
         deadline = time.monotonic() + LIMIT_S
         while time.monotonic() < deadline:
-            self._send(PUT, self._put_request(0))
+            self._socket.sendall(self._encode_put(0))
             while select.select([self._socket], [], [], RETRY_S)[0]:
                 if self._receive():
                     return
         raise TimeoutError("etcd takes no put")
 
     def leads(self) -> bool:
-        numbers, strings = fields_of(self._call(STATUS, b""))
+        numbers, strings = fields_of(self._call(self._encode(STATUS, b"")))
         return numbers.get(LEADER) == fields_of(strings[HEADER])[0][MEMBER_ID]
 
 
@@ -179,13 +183,8 @@ class Etcd:
         return wait_until(leaders, "a leader of etcd")[0]
 
     def puts_per_second(self, count: int) -> float:
-        """One at a time, at the leader."""
         with self._connect(self._settled_leader()) as client:
-            first, start = client.put(0), time.perf_counter()
-            revisions = [client.put(key) for key in range(count)]
-            seconds = time.perf_counter() - start
-        assert revisions == list(range(first + 1, first + 1 + count))
-        return count / seconds
+            return client.puts_per_second(count)
 
     def time_a_kill(self) -> float:
         """Milliseconds from kill -9 of the leader to a put. Restarts that member."""

@@ -115,8 +115,9 @@ def table_bytes(store: Path) -> int:
 
 def compacted_bytes(store: Path, copy: Path) -> int:
     """Of a copy of a stopped node's store, so that the next run finds the store as it was."""
-    shutil.copytree(store, copy, copy_function=lambda source, target: (
-        os.link if source.endswith(".sst") else shutil.copy)(source, target))
+    shutil.copytree(store, copy, ignore=shutil.ignore_patterns("*.sst"))
+    for table in store.glob("*.sst"):
+        os.link(table, copy / table.name)
     subprocess.run(["ldb", f"--db={copy}", "--try_load_options", "compact"], check=True,
                    stdout=subprocess.DEVNULL)
     return table_bytes(copy)
