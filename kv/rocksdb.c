@@ -21,8 +21,7 @@ static const char tuning[] = "write_buffer_size=32M;"
 			     "memtable_whole_key_filtering=true;"
 			     "memtable_prefix_bloom_size_ratio=0.02;"
 			     "level_compaction_dynamic_level_bytes=true;"
-			     /* Rows are small, and unpacking a block would double a read's cost. */
-			     "compression=kNoCompression;"
+			     "compression=kLZ4Compression;"
 			     /* Spreads out write-back, which would hold up the log's syncs. */
 			     "bytes_per_sync=1M;"
 			     /* Closing an iterator on the loop must not delete files there. */
