@@ -152,7 +152,8 @@ class Writer:
         with closing(nfs3.DataServers(self.client)) as servers:
             for file, opened in self.opens:
                 layout = self.client.run(file, nfs4.layoutget(opened))[-1]
-                assert servers.write(layout, 0, data, nfs3.UNSTABLE) == ["OK"]
+                statuses = servers.write(layout, 0, data, nfs3.UNSTABLE)
+                assert statuses == ["OK"] * (1 + len(layout.others)), statuses
 
     def return_layouts(self) -> int:
         """Returns how many were recalled before it was hung up on."""
