@@ -29,6 +29,7 @@ LOOKUPS_PER_MUTATION = 4  # They are fast, and too few would be over in a blink.
 MUTATION_SHARE, LOOKUP_SHARE = 0.7, 0.35
 MEMORY_MIB, FILE_BYTES, RESTART_S = 1024, 200, 2
 QUIET_CORES, QUIET_LIMIT_S = 0.1, 600
+BATCH_S = 3  # Applied changes reach RocksDB within this time; see kv/writer.c.
 
 Trees = dict[str, dict[str, Any]]  # The path and the number of files, for each of SHAPES.
 
@@ -154,6 +155,7 @@ def scale(stage: Stage) -> dict[str, Any]:
         one_s = restart_a_follower(cluster)
         all_s = restart_all_nodes(cluster, f"{trees['one directory']['path']}/f0")
         settle(cluster)
+        time.sleep(BATCH_S)
         wait_for_quiet(cluster)
         peaks = {node: max(peak, peak_mib(cluster, node)) for node, peak in peaks.items()}
     store = home / cluster.nodes[0] / "data" / "store"

@@ -39,9 +39,10 @@ def test_bench_meta_runs_chosen_work_at_a_rate_and_in_a_kept_tree(make_cluster):
     def rows_of(*flags):
         return {row["name"]: row for row in cluster.json("bench", "meta", *flags)["results"]}
 
-    # More than a pool holds, so some OPENs bring no layout.
-    row = rows_of("--files=400", "--work=create_layout")["create_layout"]
-    assert row["operations"] == row["layouts"] == 400
+    # More at once than a pool holds, so some OPENs bring no layout.
+    row = rows_of("--files=600", "--clients=10", "--slots=60",
+                  "--work=create_layout")["create_layout"]
+    assert row["operations"] == row["layouts"] == 600
     assert row["backlog"]["jobs"] == sum(row["backlog"]["by_name"].values())
     work = ["readdir", "create_4k", "layoutget_read", "layoutget_write"]
     rows = rows_of("--files=30", f"--work={','.join(work)}")
@@ -165,6 +166,8 @@ def test_the_benchmarks_of_metadata_run_and_a_kept_cluster_is_used_again(program
     first, second = run("scale"), run("scale", "meta")
     assert first["scale"]["trees"] == second["scale"]["trees"]
     assert [tree["files"] for tree in first["scale"]["trees"].values()] == [180, 20]
+    # An inode and its name cannot be smaller, so the files had reached the measured store.
+    assert all(each["value"] > 20 for each in first["scale"]["checks"] if "store" in each["what"])
     rows = {row["name"]: row for row in second["meta"]}
     assert len(rows) == 12 and rows["layoutget_write"]["layouts"] == 50
     assert rows["create_layout"]["sustained_per_second"] < rows["create_layout"]["per_second"] + 1
