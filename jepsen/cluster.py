@@ -88,6 +88,15 @@ class Machine:
     def resume_disk(self) -> None:
         self._control_disk(FITHAW)
 
+    def free_disk(self) -> None:
+        """Durably, or the next power cut would leave it full again."""
+        self.disk.free()
+        descriptor = os.open(self.disk.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
     def _unmount(self) -> None:
         # A killed process's files close a moment after it is gone, if io_uring held them.
         self.cluster.mounts.run("sh", "-c", 'for _ in $(seq 1500); do umount "$0" 2>/dev/null && '

@@ -250,7 +250,7 @@ def full_disk(lane: Lane) -> None:
         node.start(may_exit=True)
         lane.await_election()
         kill(node)
-        node.disk.free()
+        node.free_disk()
         node.start()
 
 
@@ -349,7 +349,7 @@ def ds_full_disk(lane: Lane) -> None:
     with lane.striking(server := _any_server(lane)):
         server.disk.fill()
         lane.sleep(0.5, 2)
-        server.disk.free()
+        server.free_disk()
 
 
 def ds_stalled_disk(lane: Lane) -> None:

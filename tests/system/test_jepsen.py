@@ -2,14 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from disks import MIB
 from jepsen import ROOT, planted
+from jepsen.cluster import DISK_MIB, Cluster, Machine
+from jepsen.history import History
 from jepsen.workloads import WORKLOADS
-from network import may_make_namespaces
+from network import inside, make_switch, may_make_namespaces
 
 needs_root = pytest.mark.skipif(not may_make_namespaces(), reason="this needs root")
 
@@ -35,6 +40,20 @@ def test_no_promise_is_broken_under_mixed_faults(programs, tmp_path, seed, nodes
     assert len((out / "history.edn").read_text().splitlines()) == len(events)
     page = (out / "report.html").read_text()
     assert all(f"<title>{name} " in page for name in verdict["faults"])
+
+
+@needs_root
+def test_a_power_cut_does_not_fill_a_freed_disk_again(programs, tmp_path):
+    with inside(None), closing(Cluster(programs, tmp_path, tmp_path, History(), None)) as cluster:
+        make_switch()
+        cluster.mounts.tmpfs("images", DISK_MIB * MIB)
+        cluster.machines.append(machine := Machine(cluster, "mds1", 1))
+        machine.disk.fill()
+        machine.stall_disk()
+        machine.resume_disk()
+        machine.free_disk()
+        machine.lose_unsynced()
+        assert shutil.disk_usage(machine.disk.path).free > DISK_MIB * MIB / 2
 
 
 def test_each_planted_fault_has_a_patch_that_applies():
