@@ -418,7 +418,8 @@ class Succession:
     def __init__(self, network, guest, writer, heir):
         self.writer, self.heir = writer, heir
         network.pontoon("volume", "set", "data", "--segment-size", "4M")  # Away from the relay.
-        guest.run("echo 0 >/proc/sys/vm/dirty_writeback_centisecs")
+        # With 0, the flusher wakes at once for a new mount, and may send a LAYOUTCOMMIT.
+        guest.run("echo 360000 >/proc/sys/vm/dirty_writeback_centisecs")
         self.fd = writer.create("file", os.O_DSYNC)
         assert writer.try_lock(self.fd)
         self.heir_fd = heir.open("file", os.O_RDWR)
