@@ -22,6 +22,7 @@ struct placement_server {
 	bool draining; /* Its copies are to move. */
 	bool lost;     /* Silent for too long, or empty. Its copies are to be replaced. */
 	uint64_t total_bytes, free_bytes;
+	uint32_t max_write_bytes;
 	size_t label_count, local_count;
 	const struct placement_label *labels;
 	const struct network *local_to; /* With any, it is those clients' own: Tier 0. */

@@ -340,6 +340,7 @@ void fleet_describe(struct fleet *fleet, const struct server *server)
 	member->host = host ? XXH3_64bits(host, strlen(host)) : server->id;
 	member->resting = server->duty == DUTY_MAINTENANCE;
 	member->draining = server->duty == DUTY_DRAINING;
+	member->max_write_bytes = server->addresses.max_write_bytes;
 	member->label_count = server->label_count;
 	member->labels = link->labels;
 	member->local_count = server->local_count;

@@ -50,8 +50,13 @@ static bool find_device(struct compound *c, const uint8_t *id, struct device *de
 			(struct flex_protocol){ 4, c->minor_version, IO_MAX_BYTES, IO_MAX_BYTES };
 		return true;
 	}
-	if (!server_get(c->task, fleet_server_of(c->request.mds->fleet, device->number), &server))
+	uint64_t owner = fleet_server_of(c->request.mds->fleet, device_of_variant(device->number));
+	unsigned order = device_order(device->number);
+	if (!server_get(c->task, owner, &server))
 		return false;
+	if (order)
+		server.addresses.max_write_bytes =
+			MIN(server.addresses.max_write_bytes, 1U << order);
 	device->path_count = server_paths(&server, device->paths);
 	device->protocol = (struct flex_protocol){ 3, 0, server.addresses.max_read_bytes,
 						   server.addresses.max_write_bytes };
@@ -151,9 +156,11 @@ static nfs_status put_grant(struct compound *c, const LAYOUTGET4args *args,
 		mirrors[i].handle = slice_of(copy->locator.bytes, copy->locator.len);
 		mirrors[i].uid = copy->ids.uid;
 		mirrors[i].gid = copy->ids.gid;
-		device_id_encode(c->task->core,
-				 fleet_device_of(c->request.mds->fleet, copy->server),
-				 mirrors[i].device);
+		device_id_encode(
+			c->task->core,
+			device_variant(fleet_device_of(c->request.mds->fleet, copy->server),
+				       grant->write_order),
+			mirrors[i].device);
 	}
 	struct handle relay = handle_encode(c->object->inode.id, grant->relayed_blob);
 	if (grant->relayed_blob) {

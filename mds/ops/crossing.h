@@ -11,6 +11,8 @@
  * - A client's layouts of one file all have as many mirrors, if need be by naming a copy twice.
  *   Where the number changes, Linux drops the queues: a direct write loses them, and writeback
  *   tries the same crossing for ever.
+ * - A queue is sent as one WRITE, also to another layout's server. So where servers differ, all
+ *   are named by devices with the least of their write sizes.
  * - A direct write that is sent again comes in any order, and so may skip the tail. Where that can
  *   happen, the other mirrors are unverified.
  * - A grant renews the ids of the same data files in the client's fenced layouts. So those are

@@ -10,17 +10,20 @@
 
 #define WATCH_KEY(client, device) KEY(TABLE_DEVICE_WATCH, client, device)
 
-static bool is_watching(struct task *task, uint64_t client, uint64_t device)
+/* A bit for each. */
+static uint64_t watched_orders(struct task *task, uint64_t client, uint64_t device)
 {
-	return row_get_number(task, WATCH_KEY(client, device)) != 0;
+	return row_get_number(task, WATCH_KEY(client, device));
 }
 
-void device_watch(struct task *task, uint64_t client, uint64_t device, bool wanted)
+void device_watch(struct task *task, uint64_t client, uint64_t variant, bool wanted)
 {
-	if (wanted == is_watching(task, client, device))
+	uint64_t device = device_of_variant(variant), bit = (uint64_t)1 << device_order(variant);
+	uint64_t orders = watched_orders(task, client, device);
+	if (wanted == ((orders & bit) != 0))
 		return;
-	if (wanted)
-		row_put_number(task, WATCH_KEY(client, device), 1);
+	if (orders ^ bit)
+		row_put_number(task, WATCH_KEY(client, device), orders ^ bit);
 	else
 		txn_delete(task->txn, WATCH_KEY(client, device));
 }
@@ -54,7 +57,7 @@ static pt_err find_watchers(struct job *job)
 		*client = client_next_id(&job->task, *client);
 		if (!*client)
 			return PT_OK;
-		if (is_watching(&job->task, *client, device))
+		if (watched_orders(&job->task, *client, device))
 			job_add(&job->task, JOB_NOTIFY_DEVICE,
 				(struct job_subject){ .first = *client, .second = device }, 0);
 	}
@@ -93,16 +96,16 @@ static pt_err send_notice(struct notify_job *notify, uint64_t client, uint64_t d
 static pt_err notify_device(struct job *job)
 {
 	struct notify_job *notify = CONTAINER_OF(job, struct notify_job, job);
-	uint64_t device = job->subject.second;
+	uint64_t orders = watched_orders(&job->task, job->subject.first, job->subject.second);
 	struct client client;
-	if (!client_get(&job->task, job->subject.first, &client) ||
-	    !is_watching(&job->task, client.id, device))
+	if (!orders || !client_get(&job->task, job->subject.first, &client))
 		return PT_OK;
-	if (send_notice(notify, client.id, device) != PT_OK ||
+	uint64_t variant = device_variant(job->subject.second, (unsigned)__builtin_ctzll(orders));
+	if (send_notice(notify, client.id, variant) != PT_OK ||
 	    notify->callback.status == NFS4ERR_DELAY)
 		return task_sleep(&job->task, RESEND_MS);
-	device_watch(&job->task, client.id, device, false);
-	return PT_OK;
+	device_watch(&job->task, client.id, variant, false);
+	return orders & (orders - 1) ? task_yield(&job->task) : PT_OK;
 }
 
 static void release_notify(struct job *job)

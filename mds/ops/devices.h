@@ -4,8 +4,28 @@
 
 #include "mds/core/jobs.h"
 
-/* Records whether the client wants to be told. Doing it twice changes nothing. */
-void device_watch(struct task *task, uint64_t client, uint64_t device, bool wanted);
+/* A device has variants, whose writes are limited to 2 to the power of their order. Order 0 is the
+ * device itself. The order is the top byte of the number. */
+#define DEVICE_ORDER_SHIFT 56
+#define DEVICE_MAX_ORDER 20
+
+static inline uint64_t device_variant(uint64_t device, unsigned order)
+{
+	return device | (uint64_t)order << DEVICE_ORDER_SHIFT;
+}
+
+static inline unsigned device_order(uint64_t number)
+{
+	return number >> DEVICE_ORDER_SHIFT <= DEVICE_MAX_ORDER ? number >> DEVICE_ORDER_SHIFT : 0;
+}
+
+static inline uint64_t device_of_variant(uint64_t number)
+{
+	return number ^ device_variant(0, device_order(number));
+}
+
+/* Records whether the client wants to be told of a variant. Doing it twice changes nothing. */
+void device_watch(struct task *task, uint64_t client, uint64_t variant, bool wanted);
 /* Drops some of a departed client's wishes. Returns false if there were none left. */
 bool device_watches_drop(struct task *task, uint64_t client);
 /* Call it once no server has that id. */

@@ -17,6 +17,7 @@ struct grant {
 	struct copy mirrors[BLOB_MAX_COPIES];
 	uint64_t relayed_blob; /* Unless 0, the relay takes the place of SURE_MIRROR. */
 	bool no_reads;	       /* The first mirror may differ from the ok copy. */
+	unsigned write_order;  /* Of the data servers' devices: see devices.h. */
 	struct state layout;
 };
 

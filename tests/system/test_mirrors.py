@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+import ganesha
 import nfs4
 from cluster import wait_until
 from nfs3 import DataServers
@@ -225,3 +226,29 @@ def test_a_mirror_is_compared_before_it_stands_in_for_one_in_maintenance(make_cl
     assert (writer.get("/data/f"), copy_states(cluster, "/data/f")) == (
         b"first!", [["ok", "stale"]])
     assert "copy-promoted" not in cluster.run("events").stdout
+
+
+@pytest.mark.skipif(not ganesha.can_run(), reason="this needs root, namespaces and nfs-ganesha")
+def test_linux_is_given_one_write_size_for_servers_that_differ(make_cluster, tmp_path):
+    def write_size(device):
+        body = client.run(nfs4.op(47, nfs4.pack("xIIII", device, nfs4.FLEX_FILES, 4096, 1, 4),
+                                  "Isb"))[0][1]
+        return nfs4.Reader(body).many("IssIIIII")[-1]
+
+    with ganesha.private_network():
+        cluster, home = make_cluster(nodes=1, data_servers=1), tmp_path / "nas"
+        block = cluster.json("ds", "config", f"nfs://127.0.0.1{home}/export")["ganesha"]
+        with ganesha.ganesha(home, 3, block.replace("FSAL", "MaxWrite = 65536; FSAL")) as port:
+            cluster.run("ds", "add", "nas", f"nfs://127.0.0.1:{port}{home}/export")
+            client = Client(cluster.port, implementation=LINUX, back_channel=True)
+            file, opened = client.open("/data/f", create=0o644)
+            layouts = [client.run(file, nfs4.layoutget(opened, 0, mode))[-1]
+                       for mode in (nfs4.WRITE, nfs4.READ)]
+            sizes = [{mirror.device: write_size(mirror.device) for mirror in (each, *each.others)}
+                     for each in layouts]
+            assert [sorted(each.values()) for each in sizes] == [[65536, 65536], [65536, MIB]]
+
+            cluster.run("ds", "set", "ds1", "--advertise", "tcp://127.0.0.1:1")
+            gone = {client.await_callback()[1].many("Ibs")[2][4:] for _ in layouts}
+            assert [len(gone & set(each)) for each in sizes] == [1, 1]
+        cluster.down()
