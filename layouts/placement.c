@@ -6,6 +6,9 @@
 #define TOP_WEIGHT 64
 #define RIVALS 2
 #define CLEARLY_EMPTIER 0.01
+/* Among more servers than this, a few are drawn by lot and the choice is made among those. */
+#define MAX_SCANNED 32
+#define SAMPLE_SIZE 8
 
 bool placement_is_full(uint64_t free_bytes)
 {
@@ -109,6 +112,7 @@ static size_t draw(const struct candidates *candidates, uint64_t random)
 	size_t index = 0;
 	for (size_t i = 0; i < candidates->count; i++)
 		total += weight_of(candidates, i);
+	INVARIANT(total > 0);
 	for (uint64_t point = random % total;
 	     index + 1 < candidates->count && point >= weight_of(candidates, index); index++)
 		point -= weight_of(candidates, index);
@@ -118,10 +122,10 @@ static size_t draw(const struct candidates *candidates, uint64_t random)
 /* Taking the server whose turn it is with the chance of its weight, and otherwise drawing by
  * weight, gives each the share that drawing alone would. A rival that is clearly emptier wins,
  * which keeps chance from piling up. */
-static size_t pick(const struct candidates *candidates, uint64_t rotation, size_t copy)
+static size_t pick(const struct candidates *candidates, size_t in_turn, uint64_t random,
+		   size_t copy)
 {
-	uint64_t random = scramble(rotation * PLACEMENT_MAX_COPIES + copy + 1);
-	size_t index = rotation % candidates->count;
+	size_t index = in_turn;
 	if (copy > 0 || random % TOP_WEIGHT >= weight_of(candidates, index))
 		index = draw(candidates, scramble(random));
 	for (size_t i = 1; i <= RIVALS; i++) {
@@ -133,28 +137,64 @@ static size_t pick(const struct candidates *candidates, uint64_t rotation, size_
 	return index;
 }
 
+static void add_candidate(struct candidates *candidates, const struct placement_server *server)
+{
+	candidates->servers[candidates->count++] = server;
+	candidates->most_free = MAX(candidates->most_free, server->free_bytes);
+}
+
+static bool is_ready(const struct placement *placement, const struct placement_server *server)
+{
+	return !placement->is_ready || placement->is_ready(placement->arg, server->id);
+}
+
+/* The sample starts with the server whose turn it is. NULL says nothing of the other servers. */
+static const struct placement_server *
+choose_from_sample(const struct placement *placement, const struct placement_goal *goal,
+		   const struct placement_server *const *beside, size_t count, uint64_t random)
+{
+	struct candidates sample;
+	sample.count = sample.most_free = 0;
+	uint64_t lot = count ? scramble(~random) : placement->rotation;
+	for (size_t i = 1; i <= placement->server_count / 4 && sample.count < SAMPLE_SIZE; i++) {
+		const struct placement_server *server =
+			&placement->servers[lot % placement->server_count];
+		if (placement_is_open(server) && could_take(placement, goal, beside, count, server))
+			add_candidate(&sample, server);
+		/* Rotations recur, and must not bring the same sample each time. */
+		lot = random = scramble(random + server->free_bytes + i);
+	}
+	if (sample.count < SAMPLE_SIZE)
+		return NULL;
+	const struct placement_server *server = sample.servers[pick(&sample, 0, random, count)];
+	return is_ready(placement, server) ? server : NULL;
+}
+
 pt_err placement_choose(const struct placement *placement, const struct placement_goal *goal,
 			const struct placement_server *const *beside, size_t count,
 			const struct placement_server **chosen)
 {
+	INVARIANT(placement->server_count <= PLACEMENT_MAX_SERVERS);
+	uint64_t random = scramble(placement->rotation * PLACEMENT_MAX_COPIES + count + 1);
+	if (placement->server_count > MAX_SCANNED &&
+	    (*chosen = choose_from_sample(placement, goal, beside, count, random)))
+		return PT_OK;
 	struct candidates candidates;
 	pt_err otherwise = PT_ERR_NO_SPACE;
 	candidates.count = candidates.most_free = 0;
-	INVARIANT(placement->server_count <= PLACEMENT_MAX_SERVERS);
 	for (size_t i = 0; i < placement->server_count; i++) {
 		const struct placement_server *server = &placement->servers[i];
 		if (!could_take(placement, goal, beside, count, server))
 			continue;
 		otherwise = PT_ERR_UNREACHABLE;
-		if (!placement_is_open(server))
-			continue;
-		candidates.servers[candidates.count++] = server;
-		candidates.most_free = MAX(candidates.most_free, server->free_bytes);
+		if (placement_is_open(server))
+			add_candidate(&candidates, server);
 	}
 	while (candidates.count) {
-		size_t index = pick(&candidates, placement->rotation, count);
+		size_t index =
+			pick(&candidates, placement->rotation % candidates.count, random, count);
 		*chosen = candidates.servers[index];
-		if (!placement->is_ready || placement->is_ready(placement->arg, (*chosen)->id))
+		if (is_ready(placement, *chosen))
 			return PT_OK;
 		candidates.servers[index] = candidates.servers[--candidates.count];
 		otherwise = PT_WAIT;

@@ -107,6 +107,42 @@ static void a_thousand_servers_in_fifty_racks_keep_the_spread_and_fill_evenly(UN
 				650);
 }
 
+static bool count_look(void *looks, UNUSED const struct placement_server *server)
+{
+	++*(size_t *)looks;
+	return false;
+}
+
+static void a_choice_among_a_thousand_looks_at_few_and_still_takes_turns(UNUSED void **state)
+{
+	struct placement placement = fleet_of(MANY);
+	for (; placement.rotation < 3000; placement.rotation++) {
+		const struct placement_server *chosen[2];
+		size_t count = 0, looks = 0;
+		placement.is_barred = count_look;
+		placement.arg = &looks;
+		assert_int_equal(placement_fill(&placement, &(struct placement_goal){ .copies = 2 },
+						chosen, &count),
+				 PT_OK);
+		assert_int_equal(chosen[0]->id, placement.rotation % MANY);
+		assert_in_range(looks, 2, 16);
+	}
+}
+
+static void the_only_fit_among_a_thousand_is_found(UNUSED void **state)
+{
+	struct placement placement = fleet_of(MANY);
+	struct placement_goal goal = { .copies = 1, .on = { TIER, FAST } };
+	const struct placement_server *chosen;
+	labels[777][1].value = FAST;
+	for (; placement.rotation < 100; placement.rotation++) {
+		assert_int_equal(placement_choose(&placement, &goal, NULL, 0, &chosen), PT_OK);
+		assert_int_equal(chosen->id, 777);
+	}
+	servers[777].up = false;
+	assert_int_equal(placement_choose(&placement, &goal, NULL, 0, &chosen), PT_ERR_UNREACHABLE);
+}
+
 static struct plan_copy copies[PLACEMENT_MAX_COPIES];
 static size_t copy_count;
 
@@ -269,6 +305,8 @@ int main(void)
 		cmocka_unit_test(copies_go_to_different_hosts_that_are_up_and_have_room),
 		cmocka_unit_test(consecutive_segments_take_turns),
 		cmocka_unit_test(a_thousand_servers_in_fifty_racks_keep_the_spread_and_fill_evenly),
+		cmocka_unit_test(a_choice_among_a_thousand_looks_at_few_and_still_takes_turns),
+		cmocka_unit_test(the_only_fit_among_a_thousand_is_found),
 		cmocka_unit_test(old_copies_stay_while_a_goal_cannot_be_met),
 		cmocka_unit_test(a_silent_server_is_replaced_only_once_it_is_lost),
 		cmocka_unit_test(a_local_copy_does_not_count_and_stays_until_it_is_evicted),
