@@ -9,6 +9,9 @@
 #define MAX_CALLS_PER_SERVER 128
 #define MAX_PROBE_TIMEOUT_MS 5000
 #define DOWN_PROBE_MS 200
+/* Members are probed in groups, this far apart. A group shares one waking of the loop, and is too
+ * small to hold up requests. */
+#define PROBE_TICK_MS 50
 #define EMPTY_PROBES_PER_MOUNT 25
 
 TAILQ_HEAD(call_list, call);
@@ -57,6 +60,7 @@ struct fleet {
 	struct placement_server *members;
 	size_t member_count;
 	uint64_t changes;
+	uint64_t announced_ms; /* When a probe last woke those who wait for a server. */
 	uint64_t guest_in_turn;
 	env_callback *superseded;
 	void *superseded_arg;
@@ -263,7 +267,13 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	release_checked(link);
 	send_queued(link);
 	bool full = up ? placement_is_full(probe->space.free_bytes) : member->full;
-	fleet->changes += member->up != up || member->full != full;
+	bool changed = member->up != up || member->full != full;
+	uint64_t now_ms = env_now_ms(fleet->env);
+	fleet->changes += changed;
+	if (changed || member->unprobed || now_ms - fleet->announced_ms >= PROBE_TICK_MS) {
+		fleet->announced_ms = now_ms;
+		core_notify(fleet->core, (struct topic){ .kind = TOPIC_POOLS });
+	}
 	if (up)
 		link->space = probe->space;
 	member->up = up;
@@ -272,8 +282,8 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	member->lost &= !up;
 	member->total_bytes = link->space.total_bytes;
 	member->free_bytes = link->space.free_bytes;
-	core_notify(fleet->core, (struct topic){ .kind = TOPIC_POOLS });
 	uint64_t pause_ms = up ? fleet->options.probe_ms : DOWN_PROBE_MS;
+	pause_ms -= (now_ms + link->position * PROBE_TICK_MS) % pause_ms;
 	env_timer_start(link->probe_timer, TAILQ_EMPTY(&link->doubted) ? pause_ms : 0);
 }
 
@@ -448,12 +458,14 @@ void fleet_retire(struct fleet *fleet, uint64_t server)
 	disconnect(link, "it has been removed");
 }
 
-static void load_members(struct task *task, void *arg)
+static void load_member(UNUSED struct task *task, const struct server *server, void *fleet)
 {
-	struct fleet *fleet = arg;
-	struct server server = { .id = 0 };
-	while (server_next(task, server.id, &server))
-		fleet_admit(fleet, &server);
+	fleet_admit(fleet, server);
+}
+
+static void load_members(struct task *task, void *fleet)
+{
+	servers_visit(task, load_member, fleet);
 }
 
 void fleet_start(struct fleet *fleet)

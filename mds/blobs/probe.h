@@ -6,6 +6,9 @@
 
 enum probe_verdict { PROBE_UP, PROBE_DOWN, PROBE_SUPERSEDED, PROBE_EMPTY };
 
+/* Asked together, so that they share a packet each way. The first that fails gives the verdict. */
+enum probe_question { ASK_SPACE, ASK_STAMP, ASK_MARKER, PROBE_QUESTIONS };
+
 struct probe {
 	/* Set by the owner. */
 	const struct engine *engine;
@@ -17,7 +20,12 @@ struct probe {
 
 	struct engine_space space; /* With PROBE_UP. */
 	struct marker wanted;
-	struct engine_locator verified, reading; /* A marker never changes, so it is read once. */
+	struct engine_locator verified; /* A marker never changes, so it is read once. */
+	unsigned unanswered;
+	enum probe_question failed; /* PROBE_QUESTIONS if none has. */
+	enum probe_verdict verdict;
+	char problem[256];
+	struct engine_request marker_read;
 };
 
 void probe_expect(struct probe *probe, struct marker marker);

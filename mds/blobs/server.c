@@ -52,6 +52,20 @@ bool server_next(struct task *task, uint64_t after, struct server *server)
 	return true;
 }
 
+void servers_visit(struct task *task,
+		   void (*visit)(struct task *task, const struct server *server, void *arg),
+		   void *arg)
+{
+	struct cursor *cursor = txn_scan(task->txn, KEY(TABLE_SERVER), KEY(TABLE_SERVER));
+	for (struct slice key, value; cursor_next(cursor, &key, &value);) {
+		struct reader row = row_open(value);
+		struct server server;
+		decode(key_part(key, 0), &row, &server);
+		visit(task, &server, arg);
+	}
+	cursor_close(cursor);
+}
+
 void server_put(struct task *task, const struct server *server)
 {
 	struct buf *row = row_begin(task);

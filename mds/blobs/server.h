@@ -44,6 +44,10 @@ struct server {
 bool server_get(struct task *task, uint64_t id, struct server *server);
 /* Finds the server with the lowest id above `after`. */
 bool server_next(struct task *task, uint64_t after, struct server *server);
+/* Visits all, at far less cost than server_next. `visit` may read but not write. */
+void servers_visit(struct task *task,
+		   void (*visit)(struct task *task, const struct server *server, void *arg),
+		   void *arg);
 void server_put(struct task *task, const struct server *server);
 /* With its totals. */
 void server_delete(struct task *task, uint64_t id);

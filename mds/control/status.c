@@ -21,7 +21,7 @@ struct survey {
 	size_t voters, missing;
 	json_t *reasons, *warnings, *members, *servers;
 	struct server_usage total;
-	size_t servers_down;
+	size_t server_count, servers_down;
 	uint64_t to_repair, to_move, unmet; /* Segments. */
 	struct file_id unmet_file;
 	struct reason_text unmet_reason;
@@ -199,24 +199,29 @@ static void judge_room(struct survey *survey)
 		       "nowhere to go; add a shared one with `pontoon ds add`");
 }
 
+static void survey_server(struct task *task, const struct server *server, void *arg)
+{
+	struct survey *survey = arg;
+	struct server_usage usage = server_usage_get(task, server->id);
+	survey->server_count++;
+	survey->total.bytes += usage.bytes;
+	survey->total.stale_copies += usage.stale_copies;
+	survey->total.missing_copies += usage.missing_copies;
+	survey->total.unverified_copies += usage.unverified_copies;
+	survey->total.awaiting_copies += usage.awaiting_copies;
+	if (survey->servers)
+		json_array_append_new(survey->servers,
+				      server_to_json(survey->control, task, server));
+	if (!survey->serving)
+		return;
+	judge_server(survey, server, &usage);
+	take_result(survey, task, server->id);
+}
+
 static void survey_servers(struct task *task, void *arg)
 {
 	struct survey *survey = arg;
-	struct server server;
-	for (uint64_t id = 0; server_next(task, id, &server); id = server.id) {
-		struct server_usage usage = server_usage_get(task, server.id);
-		survey->total.bytes += usage.bytes;
-		survey->total.stale_copies += usage.stale_copies;
-		survey->total.missing_copies += usage.missing_copies;
-		survey->total.unverified_copies += usage.unverified_copies;
-		json_array_append_new(survey->servers,
-				      server_to_json(survey->control, task, &server));
-		survey->total.awaiting_copies += usage.awaiting_copies;
-		if (!survey->serving)
-			continue;
-		judge_server(survey, &server, &usage);
-		take_result(survey, task, server.id);
-	}
+	servers_visit(task, survey_server, survey);
 	judge_work(survey, task);
 	if (survey->total.stale_copies > 0)
 		remark(survey->reasons,
@@ -237,7 +242,7 @@ static void survey_servers(struct task *task, void *arg)
 }
 
 /* The result points into itself, so it stays where it is. */
-static void survey_run(struct survey *survey, const struct control *control)
+static void survey_run(struct survey *survey, const struct control *control, bool lists_servers)
 {
 	struct core *core = node_mds(control->node)->core;
 	*survey = (struct survey){ .control = control,
@@ -245,7 +250,7 @@ static void survey_run(struct survey *survey, const struct control *control)
 				   .reasons = json_array(),
 				   .warnings = json_array(),
 				   .members = json_array(),
-				   .servers = json_array() };
+				   .servers = lists_servers ? json_array() : NULL };
 	replica_status(core_replica(core), &survey->raft);
 	survey_members(survey);
 	core_peek(core, survey_servers, survey);
@@ -272,7 +277,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 	const struct mds *mds = node_mds(call->control->node);
 	struct kv_stats store = kv_stats(core_store(mds->core));
 	struct survey survey;
-	survey_run(&survey, call->control);
+	survey_run(&survey, call->control, true);
 	/* clang-format off */
 	call->reply = json_pack(
 		"{s:o, s:s, s:O, s:O, s:o?, s:o?, s:o, s:b, s:b, s:o, s:O, s:O,"
@@ -315,7 +320,7 @@ pt_err get_metrics(struct control_call *call, struct error *error UNUSED)
 	const struct mds *mds = node_mds(call->control->node);
 	struct kv_stats store = kv_stats(core_store(mds->core));
 	struct survey survey;
-	survey_run(&survey, call->control);
+	survey_run(&survey, call->control, false);
 	const struct {
 		const char *name, *help;
 		uint64_t value;
@@ -335,7 +340,7 @@ pt_err get_metrics(struct control_call *call, struct error *error UNUSED)
 		{ "nfs_read_bytes_total", "File data read through this node", mds->bytes_read },
 		{ "nfs_written_bytes_total", "File data written through this node",
 		  mds->bytes_written },
-		{ "data_servers", "Data servers", json_array_size(survey.servers) },
+		{ "data_servers", "Data servers", survey.server_count },
 		{ "data_servers_down", "Data servers that are down; 0 except on the leader",
 		  survey.servers_down },
 		{ "data_used_bytes", "Bytes in all copies of segments", survey.total.bytes },
