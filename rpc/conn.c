@@ -35,14 +35,16 @@ struct rpc_conn {
 	struct buf backlog; /* Received while delivery was stopped. */
 	struct env_timer *resume_timer;
 	struct buf header;
-	size_t reply_bytes; /* Written since the stream last drained. */
+	size_t reply_bytes;   /* Written since the stream last drained. */
+	uint64_t bytes_moved; /* Received, or written to the stream. */
+	struct rpc_load reported;
 
 	struct map pending; /* xid -> struct pending_call */
 	uint32_t next_xid;
 	struct env_timer *deadline_timer;
 	uint64_t next_deadline_ms;
 
-	bool paused, congested, stream_paused;
+	bool paused, congested, unadmitted, stream_paused;
 	bool dead;
 	bool in_callback, closed; /* A close from a callback frees on the way out. */
 };
@@ -112,7 +114,36 @@ static void on_deadline(void *arg)
 
 static bool is_delivering(const struct rpc_conn *conn)
 {
-	return !conn->closed && !conn->dead && !conn->paused && !conn->congested;
+	return !conn->closed && !conn->dead && !conn->paused && !conn->congested &&
+	       !conn->unadmitted;
+}
+
+static bool is_between_records(const struct assembly *assembly)
+{
+	return assembly->mark_len == 0 && assembly->record.len == 0;
+}
+
+/* A record that has begun is let finish, so it counts with all that it may come to. */
+static size_t record_load(const struct rpc_conn *conn)
+{
+	const struct assembly *assembly = &conn->assembly;
+	if (is_between_records(assembly))
+		return 0;
+	bool is_last =
+		assembly->mark_len == MARK_BYTES && (load_u32(assembly->mark) & LAST_FRAGMENT);
+	return is_last ? assembly->record.len + assembly->fragment_left : conn->max_record_bytes;
+}
+
+static void report_load(struct rpc_conn *conn)
+{
+	if (conn->closed || !conn->handlers.load_changed)
+		return;
+	struct rpc_load load = { conn->reply_bytes + record_load(conn), conn->backlog.capacity };
+	if (load.work_bytes == conn->reported.work_bytes &&
+	    load.backlog_bytes == conn->reported.backlog_bytes)
+		return;
+	conn->reported = load;
+	conn->handlers.load_changed(conn->arg, load);
 }
 
 static void update_flow(struct rpc_conn *conn)
@@ -157,6 +188,7 @@ static void send_message(struct rpc_conn *conn, struct slice body, struct slice 
 	size_t record_bytes = conn->header.len - MARK_BYTES + body.len + tail.len + padding.len;
 	INVARIANT(record_bytes < LAST_FRAGMENT);
 	store_u32(conn->header.data, LAST_FRAGMENT | (uint32_t)record_bytes);
+	conn->bytes_moved += MARK_BYTES + record_bytes;
 	struct slice parts[] = { buf_slice(&conn->header), body, tail, padding };
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++)
 		if (parts[i].len)
@@ -175,6 +207,7 @@ static void send_reply(struct rpc_conn *conn, struct slice results)
 		conn->congested = true;
 		update_flow(conn);
 	}
+	report_load(conn);
 }
 
 static void deliver_call(struct rpc_conn *conn, struct rpc_call *call, struct reader *in)
@@ -246,11 +279,18 @@ static void take_fragment(struct rpc_conn *conn, struct reader *in)
 	}
 }
 
+static bool is_admitted(struct rpc_conn *conn)
+{
+	if (conn->handlers.admit && is_between_records(&conn->assembly))
+		conn->unadmitted = !conn->handlers.admit(conn->arg);
+	return !conn->unadmitted;
+}
+
 /* Delivers records from `bytes` for as long as it may, and returns what is left. */
 static struct slice take_input(struct rpc_conn *conn, struct slice bytes)
 {
 	struct reader in = reader_of(bytes);
-	while (in.rest.len && is_delivering(conn))
+	while (in.rest.len && is_delivering(conn) && is_admitted(conn))
 		if (take_mark(conn, &in))
 			take_fragment(conn, &in);
 	if (conn->assembly.record.len == 0)
@@ -262,11 +302,13 @@ static void on_received(void *arg, struct slice bytes)
 {
 	struct rpc_conn *conn = arg;
 	conn->in_callback = true;
+	conn->bytes_moved += bytes.len;
 	if (conn->backlog.len == 0)
 		bytes = take_input(conn, bytes);
 	if (!conn->closed && !conn->dead)
 		buf_put(&conn->backlog, bytes.data, bytes.len);
 	update_flow(conn);
+	report_load(conn);
 	leave_callback(conn);
 }
 
@@ -279,6 +321,7 @@ static void on_resume(void *arg)
 	if (conn->backlog.len == 0)
 		buf_free(&conn->backlog);
 	update_flow(conn);
+	report_load(conn);
 	leave_callback(conn);
 }
 
@@ -295,6 +338,7 @@ static void on_drained(void *arg)
 	conn->reply_bytes = 0;
 	conn->congested = false;
 	update_flow(conn);
+	report_load(conn);
 }
 
 static void on_failed(void *arg, pt_err cause)
@@ -364,6 +408,25 @@ void rpc_pause(struct rpc_conn *conn, bool paused)
 {
 	conn->paused = paused;
 	update_flow(conn);
+}
+
+void rpc_readmit(struct rpc_conn *conn)
+{
+	conn->unadmitted = false;
+	on_resume(conn);
+}
+
+void rpc_abort(struct rpc_conn *conn)
+{
+	if (conn->in_callback)
+		fail(conn, PT_ERR_DISCONNECTED);
+	else
+		on_failed(conn, PT_ERR_DISCONNECTED);
+}
+
+uint64_t rpc_progress(const struct rpc_conn *conn)
+{
+	return conn->bytes_moved - env_stream_queued(conn->stream);
 }
 
 void rpc_addresses(const struct rpc_conn *conn, struct address *local, struct address *peer)

@@ -27,6 +27,12 @@ struct rpc_call {
 
 struct rpc_conn;
 
+/* The memory that a connection holds for its peer. */
+struct rpc_load {
+	size_t work_bytes;    /* Replies not yet sent, and all of a record that has begun. */
+	size_t backlog_bytes; /* Received, and waiting to be admitted or delivered. */
+};
+
 struct rpc_handlers {
 	/* Optional: without it calls get PROG_UNAVAIL. Bad RPC versions and credentials have been
 	 * answered already. */
@@ -36,6 +42,10 @@ struct rpc_handlers {
 	/* The stream died, or the peer sent a malformed or oversized record (PT_ERR_PROTOCOL).
 	 * Our outstanding calls have failed by now. The owner still calls rpc_close. */
 	void (*failed)(void *arg, pt_err cause);
+	/* Optional. Asked before each record. After a no, none begins until rpc_readmit. */
+	bool (*admit)(void *arg);
+	/* Optional. It may abort the connection only if the backlog has grown. */
+	void (*load_changed)(void *arg, struct rpc_load load);
 };
 
 /* Takes over `stream`. Memory grows with the bytes received, not with the length that a record
@@ -50,6 +60,12 @@ struct rpc_conn *rpc_connect(struct env *env, const struct address *address, uns
 void rpc_close(struct rpc_conn *conn);
 /* Stops or resumes delivery, of records already received too. */
 void rpc_pause(struct rpc_conn *conn, bool paused);
+/* Delivers what has been received, during the call. Not from the connection's own callbacks. */
+void rpc_readmit(struct rpc_conn *conn);
+/* Fails the connection during the call, as if the peer had closed it. */
+void rpc_abort(struct rpc_conn *conn);
+/* Rises with each byte received or sent. */
+uint64_t rpc_progress(const struct rpc_conn *conn);
 void rpc_addresses(const struct rpc_conn *conn, struct address *local, struct address *peer);
 
 /* The size of the RPC header of a successful reply. */

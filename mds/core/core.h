@@ -60,6 +60,14 @@ struct topic {
 	uint64_t kind, first, second;
 };
 
+/* The tasks of one party. However many are ready, they have one place in the queue, and a short
+ * turn when it comes. All of it is the core's. */
+struct lane {
+	TAILQ_HEAD(, task) ready;
+	bool has_place;
+	size_t held;
+};
+
 struct task {
 	struct core *core;
 	struct txn *txn; /* During a step. */
@@ -74,11 +82,15 @@ struct task {
 	void *after_commit_arg;
 	struct env_timer *timer;
 	struct listeners *listening;
+	struct lane *lane;
 	TAILQ_ENTRY(task) in_core, in_queue, in_topic;
 };
 
 /* Needs core_is_serving. The first step runs later in this turn of the loop. */
 void task_start(struct core *core, struct task *task, const struct task_ops *ops);
+void lane_init(struct lane *lane);
+/* Straight after task_start. The lane must last until the task's `finish`. */
+void task_join_lane(struct task *task, struct lane *lane);
 /* Has the task run another step, unless it has ended. */
 void task_wake(struct task *task);
 

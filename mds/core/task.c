@@ -2,7 +2,10 @@
 
 /* Then the loop reads its sockets again, so that heartbeats are not held up. */
 #define MAX_TURN_US 2000
-#define STEPS_BETWEEN_CLOCK_READS 16
+#define LANE_TURN_US 500
+#define LANE_TURN_STEPS 64
+/* Everybody's commit waits for the writes before it, so a lane may not pile up more. */
+#define LANE_MAX_HELD 512
 
 struct listeners {
 	struct topic topic;
@@ -20,11 +23,37 @@ static void stop_listening(struct task *task)
 		free(map_remove(&task->core->topics, MAP_KEY(listeners->topic)));
 }
 
+static void enqueue(struct task *task)
+{
+	TAILQ_INSERT_TAIL(&task->core->ready, task, in_queue);
+	core_schedule(task->core);
+}
+
+static struct task *lane_pop(struct lane *lane)
+{
+	struct task *task = TAILQ_FIRST(&lane->ready);
+	TAILQ_REMOVE(&lane->ready, task, in_queue);
+	return task;
+}
+
+/* A lane's first task stands in the queue for all of them. */
+static void seek_place(struct lane *lane)
+{
+	if (lane->has_place || lane->held >= LANE_MAX_HELD || TAILQ_EMPTY(&lane->ready))
+		return;
+	lane->has_place = true;
+	enqueue(lane_pop(lane));
+}
+
 static void make_ready(struct task *task)
 {
 	task->state = TASK_READY;
-	TAILQ_INSERT_TAIL(&task->core->ready, task, in_queue);
-	core_schedule(task->core);
+	if (!task->lane) {
+		enqueue(task);
+		return;
+	}
+	TAILQ_INSERT_TAIL(&task->lane->ready, task, in_queue);
+	seek_place(task->lane);
 }
 
 static void finish(struct task *task, bool confirmed)
@@ -38,6 +67,10 @@ static void finish(struct task *task, bool confirmed)
 /* All that the task's last step depended on has committed. */
 static void release(struct task *task)
 {
+	if (task->lane) {
+		task->lane->held--;
+		seek_place(task->lane);
+	}
 	if (task->ended) {
 		finish(task, true);
 		return;
@@ -87,6 +120,8 @@ static void run_step(struct task *task)
 		ticket = confirm_read(core, ticket);
 	ticket = MAX(ticket, core->identity_ticket);
 	task->state = TASK_HELD;
+	if (task->lane)
+		task->lane->held++;
 	if (ticket > core->committed_ticket) {
 		struct group *group = core_group(core, ticket);
 		TAILQ_INSERT_TAIL(&group->held, task, in_queue);
@@ -95,17 +130,40 @@ static void run_step(struct task *task)
 	}
 }
 
+/* Runs the task, and others of its lane for a while. Returns the time after that. */
+static uint64_t run_lane(struct task *task, uint64_t start_us)
+{
+	struct core *core = task->core;
+	struct lane *lane = task->lane;
+	for (unsigned steps = 1;; steps++, task = lane_pop(lane)) {
+		/* The lane may end with its last task. */
+		bool has_more = lane && !TAILQ_EMPTY(&lane->ready);
+		if (lane)
+			lane->has_place = has_more;
+		run_step(task);
+		uint64_t now_us = env_now_us(core->env);
+		if (!has_more)
+			return now_us;
+		if (steps == LANE_TURN_STEPS || now_us - start_us >= LANE_TURN_US ||
+		    lane->held >= LANE_MAX_HELD || !core_has_room(core)) {
+			lane->has_place = false;
+			seek_place(lane);
+			return now_us;
+		}
+	}
+}
+
 void tasks_run_ready(struct core *core)
 {
-	uint64_t end_us = env_now_us(core->env) + MAX_TURN_US;
-	for (unsigned steps = 1; !TAILQ_EMPTY(&core->ready) && core_has_room(core); steps++) {
-		struct task *task = TAILQ_FIRST(&core->ready);
-		TAILQ_REMOVE(&core->ready, task, in_queue);
-		run_step(task);
-		if (steps % STEPS_BETWEEN_CLOCK_READS == 0 && env_now_us(core->env) >= end_us) {
+	uint64_t now_us = env_now_us(core->env), end_us = now_us + MAX_TURN_US;
+	while (!TAILQ_EMPTY(&core->ready) && core_has_room(core)) {
+		if (now_us >= end_us) {
 			core_schedule(core);
 			return;
 		}
+		struct task *task = TAILQ_FIRST(&core->ready);
+		TAILQ_REMOVE(&core->ready, task, in_queue);
+		now_us = run_lane(task, now_us);
 	}
 }
 
@@ -134,6 +192,20 @@ void task_start(struct core *core, struct task *task, const struct task_ops *ops
 	INVARIANT(core->serving);
 	*task = (struct task){ .core = core, .ops = ops };
 	TAILQ_INSERT_TAIL(&core->tasks, task, in_core);
+	make_ready(task);
+}
+
+void lane_init(struct lane *lane)
+{
+	*lane = (struct lane){ 0 };
+	TAILQ_INIT(&lane->ready);
+}
+
+void task_join_lane(struct task *task, struct lane *lane)
+{
+	INVARIANT(task->state == TASK_READY && !task->lane);
+	TAILQ_REMOVE(&task->core->ready, task, in_queue);
+	task->lane = lane;
 	make_ready(task);
 }
 

@@ -1,10 +1,13 @@
 #include "mds/nfs/compound.h"
 
+#include "mds/fs/xattr.h"
+
 #define MAX_TAG_BYTES 1024
 /* After this an operation that still waits is answered NFS4ERR_DELAY, and the client asks again. */
 #define MAX_WAIT_MS 20000
 #define RETRY_PAUSE_MS 100
 #define MAX_RESTARTS 4
+#define SHORT_RESULT_BYTES 512
 /* Two sessions' worth. Beyond it the connection is not read. */
 #define MAX_REQUESTS_PER_CONNECTION (2 * SESSION_MAX_SLOTS + 8)
 
@@ -183,6 +186,7 @@ static void finish(struct task *task, bool confirmed)
 	request_release(&c->request);
 	for (size_t i = 0; i < c->count; i++)
 		operation_release(&c->operations[i]);
+	host_end_request(c->host, c->weight);
 	buf_free(&c->reply);
 	free(c);
 }
@@ -210,6 +214,34 @@ static void decode_operations(struct compound *c, struct slice in)
 			break;
 		c->must_log |= (operation->flags & OP_LOGGED) != 0;
 	}
+}
+
+/* Of the results that can be much longer than their arguments. */
+static size_t longest_result(const struct operation *operation)
+{
+	switch (operation->number) {
+	case OP_READ:
+		return operation->args.of_read.count;
+	case OP_READDIR:
+		return operation->args.of_readdir.maxcount;
+	case OP_GETXATTR:
+	case OP_LISTXATTRS:
+		return XATTR_MAX_VALUE_BYTES;
+	case OP_READLINK:
+		return SYMLINK_MAX_BYTES;
+	default:
+		return SHORT_RESULT_BYTES;
+	}
+}
+
+/* The reply counts before it is made, or small requests could ask for any amount of memory. */
+static size_t weigh(const struct compound *c)
+{
+	size_t results = 0;
+	for (size_t i = 0; i < c->count; i++)
+		results += longest_result(&c->operations[i]);
+	return sizeof(*c) + MIN(c->claimed_count, MAX_OPERATIONS) * sizeof(c->operations[0]) +
+	       c->record_bytes + MIN(results, MAX_RECORD_BYTES);
 }
 
 void compound_start(struct nfs_server *server, struct connection *connection,
@@ -247,4 +279,6 @@ void compound_start(struct nfs_server *server, struct connection *connection,
 	if (++connection->requests == MAX_REQUESTS_PER_CONNECTION)
 		rpc_pause(connection->rpc, true);
 	request_start(server->mds, &c->request, &compound_ops);
+	c->weight = weigh(c);
+	c->host = host_begin_request(connection, c->task, c->weight);
 }

@@ -42,6 +42,8 @@ struct compound {
 	struct task *task;
 	struct nfs_server *server;
 	uint64_t connection;
+	struct host *host;
+	size_t weight; /* The bytes that it counts for there. */
 	struct address local, peer;
 	uint32_t xid;
 	uint64_t started_ms;

@@ -33,10 +33,12 @@ static void dismiss_owner(struct task *task, struct slice owner, bool confirmed)
 		client_dismiss(task, &client);
 }
 
-static void introduce(struct compound *c, const EXCHANGE_ID4args *args, struct client *client)
+static nfs_status introduce(struct compound *c, const EXCHANGE_ID4args *args, struct client *client)
 {
 	client->id = counter_next(c->task, COUNTER_SERIAL);
 	client->address = c->peer;
+	if (!presence_add_client(c->request.mds->presence, client->id, c->peer))
+		return NFS_STATUS(NFS4ERR_DELAY);
 	if (args->eia_client_impl_id.eia_client_impl_id_len) {
 		client->implementation =
 			NAME_SLICE(args->eia_client_impl_id.eia_client_impl_id_val->nii_name);
@@ -46,6 +48,7 @@ static void introduce(struct compound *c, const EXCHANGE_ID4args *args, struct c
 		client->flags |= CLIENT_MERGES_SOUNDLY;
 	dismiss_owner(c->task, client->owner, false);
 	client_put(c->task, client);
+	return NFS_OK;
 }
 
 /* The cases of RFC 8881 section 18.35.4. `client` comes with what the request says of itself. */
@@ -70,8 +73,7 @@ static nfs_status identify(struct compound *c, const EXCHANGE_ID4args *args, str
 			return NFS_STATUS(NFS4ERR_CLID_INUSE);
 		client_dismiss(c->task, &known);
 	}
-	introduce(c, args, client);
-	return NFS_OK;
+	return introduce(c, args, client);
 }
 
 nfs_status op_exchange_id(struct compound *c, const EXCHANGE_ID4args *args)

@@ -32,12 +32,16 @@ static void failed(void *arg, pt_err cause)
 		log_info("closing the connection from %s: it sent a malformed or oversized RPC "
 			 "record",
 			 address_format(&connection->peer).text);
+	admission_leave(connection);
 	presence_close_connection(connection);
 }
 
 static void accepted(void *arg, struct env_stream *stream)
 {
-	static const struct rpc_handlers handlers = { .called = called, .failed = failed };
+	static const struct rpc_handlers handlers = { .called = called,
+						      .failed = failed,
+						      .admit = admission_admit,
+						      .load_changed = admission_note_load };
 	struct nfs_server *server = arg;
 	struct mds *mds = server->mds;
 	if (presence_connection_count(mds->presence) >= MAX_CONNECTIONS) {
@@ -46,6 +50,11 @@ static void accepted(void *arg, struct env_stream *stream)
 	}
 	struct connection *connection = presence_add_connection(mds->presence);
 	env_stream_addresses(stream, &connection->local, &connection->peer);
+	if (!admission_enter(&server->admission, connection)) {
+		presence_close_connection(connection);
+		env_stream_close(stream);
+		return;
+	}
 	connection->server = server;
 	if (server->watcher)
 		server->watcher->opened(server->watcher_arg, connection->id, stream);
@@ -96,6 +105,7 @@ void nfs_server_stop(struct nfs_server *server)
 {
 	if (server->watcher)
 		server->watcher->stopping(server->watcher_arg);
+	admission_reset(&server->admission);
 	env_timer_stop(server->listen_timer);
 	for (size_t i = 0; i < server->options.address_count; i++) {
 		env_listener_close(server->listeners[i]);

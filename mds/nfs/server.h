@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mds/fs/volume.h"
+#include "mds/nfs/admission.h"
 #include "mds/ops/mds.h"
 
 #define NFS_MAX_LISTENERS 2
@@ -30,6 +31,7 @@ struct nfs_server {
 	struct env_listener *listeners[NFS_MAX_LISTENERS];
 	struct env_timer *listen_timer;
 	unsigned listen_attempts;
+	struct admission admission;
 	const struct nfs_watcher *watcher; /* Or NULL. */
 	void *watcher_arg;
 };
@@ -37,6 +39,6 @@ struct nfs_server {
 void nfs_server_init(struct nfs_server *server, struct mds *mds, const struct nfs_options *options);
 void nfs_server_release(struct nfs_server *server);
 void nfs_server_start(struct nfs_server *server);
-/* Stops listening. Connections end with presence_reset. */
+/* Stops listening, once all requests have ended. presence_reset must then end the connections. */
 void nfs_server_stop(struct nfs_server *server);
 bool nfs_server_is_listening(const struct nfs_server *server);

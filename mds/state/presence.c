@@ -7,12 +7,19 @@ struct activity {
 	uint64_t no_relay_until_ms;
 };
 
+/* A host that has introduced clients. */
+struct origin {
+	struct address address; /* With port 0. */
+	size_t clients;
+};
+
 struct presence {
 	struct core *core;
 	uint64_t lease_ms;
 	uint64_t all_renewed_ms;
 	uint64_t last_connection_id;
 	struct map connections, sessions, renewals, activities;
+	struct map origins, origins_by_client;
 };
 
 static uint64_t now_ms(const struct presence *presence)
@@ -40,6 +47,10 @@ void presence_reset(struct presence *presence)
 	for (void *entry; (entry = map_pop(&presence->sessions));)
 		free(entry);
 	for (void *entry; (entry = map_pop(&presence->activities));)
+		free(entry);
+	while (map_pop(&presence->origins_by_client))
+		continue;
+	for (void *entry; (entry = map_pop(&presence->origins));)
 		free(entry);
 	presence_renew_all(presence);
 }
@@ -127,8 +138,27 @@ uint64_t presence_silence_ms(const struct presence *presence, uint64_t client)
 	return now_ms(presence) - (renewed_ms ? *renewed_ms : presence->all_renewed_ms);
 }
 
+bool presence_add_client(struct presence *presence, uint64_t client, struct address address)
+{
+	address.port = 0;
+	struct origin *origin = map_get(&presence->origins, MAP_KEY(address));
+	if (!origin) {
+		origin = mem_zalloc(sizeof(*origin));
+		origin->address = address;
+		map_put(&presence->origins, MAP_KEY(address), origin);
+	}
+	if (origin->clients == HOST_MAX_CLIENTS)
+		return false;
+	origin->clients++;
+	map_put(&presence->origins_by_client, MAP_KEY(client), origin);
+	return true;
+}
+
 void presence_forget_client(struct presence *presence, uint64_t client)
 {
+	struct origin *origin = map_remove(&presence->origins_by_client, MAP_KEY(client));
+	if (origin && --origin->clients == 0)
+		free(map_remove(&presence->origins, MAP_KEY(origin->address)));
 	free(map_remove(&presence->renewals, MAP_KEY(client)));
 	free(map_remove(&presence->activities, MAP_KEY(client)));
 }

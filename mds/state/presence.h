@@ -5,6 +5,8 @@
 #include "mds/state/client.h"
 #include "rpc/conn.h"
 
+#define HOST_MAX_CLIENTS 8192
+
 struct connection {
 	uint64_t id; /* Never reused, so it is what others keep. */
 	struct presence *presence;
@@ -12,6 +14,7 @@ struct connection {
 	struct address local, peer;
 	size_t requests; /* Received and not answered. */
 	void *server;
+	struct inlet *inlet; /* See mds/nfs/admission.h. */
 	LIST_HEAD(, back_call) back_calls;
 };
 
@@ -60,6 +63,9 @@ uint64_t presence_lease_ms(const struct presence *presence);
 void presence_renew(struct presence *presence, uint64_t client);
 void presence_renew_all(struct presence *presence);
 uint64_t presence_silence_ms(const struct presence *presence, uint64_t client);
+/* Counts a new client against the host at `address`, until it is forgotten. False if that host has
+ * brought this leader too many. */
+bool presence_add_client(struct presence *presence, uint64_t client, struct address address);
 void presence_forget_client(struct presence *presence, uint64_t client);
 
 /* What a client has sent this leader. */
