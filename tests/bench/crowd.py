@@ -16,9 +16,9 @@ TEST_STATEID = 55
 class Crowd:
     """Each client has a connection, a session, and a directory of files that it opens and locks."""
 
-    def __init__(self, port: int, clients: int, files: int) -> None:
+    def __init__(self, port: int, clients: int, files: int, slots: int = 4) -> None:
         with ThreadPoolExecutor(16) as pool:
-            self.clients = list(pool.map(nfs4.Client, [port] * clients))
+            self.clients = list(pool.map(lambda _: nfs4.Client(port, slots=slots), range(clients)))
         self.homes = [nfs4.putfh(results[-1]) for results in self._call_all(
             lambda n: [*nfs4.walk("/data"), nfs4.mkdir(f"client{n}"), nfs4.GETFH])]
         self.locks: list[list[bytes]] = [[] for _ in self.clients]

@@ -12,8 +12,10 @@ from typing import Any, Callable
 from stage import ROOT, Stage, positive
 
 import failovers
+import flood
 import load
 import metadata
+import multitude
 import scale
 import snapshots
 import throughput
@@ -27,10 +29,13 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "failover": failovers.failover,
     "handover": failovers.handover,
     "takeover": failovers.takeover,
+    "crowd": multitude.crowd,
+    "flood": flood.flood,
     "soak": load.soak,
     "snapshots": snapshots.snapshots,
 }
-ONLY_BY_NAME = {"data", "scale", "takeover", "soak", "snapshots"}  # These take minutes.
+# These take minutes.
+ONLY_BY_NAME = {"data", "scale", "takeover", "crowd", "flood", "soak", "snapshots"}
 OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3}}
 
 
@@ -50,7 +55,7 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
                         help=f"default: all but {', '.join(sorted(ONLY_BY_NAME))}")
     for flag, default, meaning in [
             ("rounds", 30, "changes of leader, or calls, for each figure"),
-            ("idle", 20, "idle: seconds"),
+            ("idle", 20, "idle and crowd: seconds at rest"),
             ("files", 10000, "files in a run; for meta 100000, for scale 50000"),
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
@@ -58,7 +63,8 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
             ("size", 256, "data: MiB in each file"),
             ("turns", 7, "runs of each contender; for meta and scale 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
-            ("clients", 4000, "takeover: clients"),
+            ("clients", 4000, "takeover and crowd: clients"),
+            ("servers", 1000, "crowd: data servers"),
             ("opens", 100, "takeover: files that each client opens and locks"),
             ("minutes", 10, "soak: its length"),
             ("volume-files", 1000000, "snapshots: files in the large volume"),

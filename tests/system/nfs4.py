@@ -191,8 +191,8 @@ def rename(old: str | bytes, new: str | bytes) -> Op:
     return op(29, pack("ss", old, new), "IQQIQQ")
 
 
-def readdir(cookie: int = 0) -> Op:
-    return Op(pack("IQQIIx", 26, cookie, 0, 4096, 4096, bitmap(["fileid"])), _read_entries)
+def readdir(cookie: int = 0, size: int = 4096) -> Op:
+    return Op(pack("IQQIIx", 26, cookie, 0, size, size, bitmap(["fileid"])), _read_entries)
 
 
 def setattr_(stateid: bytes = ANONYMOUS, **values: int | str) -> Op:
@@ -295,6 +295,10 @@ class Reply:
         return self.results
 
 
+def framed(record: bytes) -> bytes:
+    return pack("Ix", LAST_FRAGMENT | len(record), record)
+
+
 class Connection:
     """ONC RPC over TCP to a port of 127.0.0.1, or of ::1 from there, one call at a time."""
 
@@ -306,7 +310,7 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def send(self, record: bytes) -> None:
-        self.socket.sendall(pack("Ix", LAST_FRAGMENT | len(record), record))
+        self.socket.sendall(framed(record))
 
     def _take(self, size: int) -> bytes:
         data = b""
@@ -319,7 +323,7 @@ class Connection:
     def _take_record(self) -> bytes:
         record, mark = b"", 0
         while not mark & LAST_FRAGMENT:
-            mark = Reader(self._take(4)).one("I")
+            mark = int.from_bytes(self._take(4), "big")
             record += self._take(mark & ~LAST_FRAGMENT)
         return record
 
@@ -331,6 +335,12 @@ class Connection:
 
     def receive_call(self) -> Reader:
         return self._calls.pop(0) if self._calls else Reader(self._take_record())
+
+    def receive_status(self) -> int:
+        """Of a COMPOUND, quickly. No callback may come first."""
+        kind, denied, _, _, refused, status = struct.unpack_from(">6I", self._take_record(), 4)
+        assert (kind, denied, refused) == (1, 0, 0), "the RPC was not accepted"
+        return int(status)
 
     def receive_result(self) -> bytes:
         reply = self.receive()
@@ -357,14 +367,15 @@ class Request:
 
 
 class Client:
-    """One session with one slot. It reconnects and retransmits, and never recovers state."""
+    """One session, mostly on one slot. It reconnects and retransmits, and never recovers state."""
 
     def __init__(self, port: int, source: tuple[str, int] | None = None,
                  implementation: str = "pontoon tests", owner: str = "",
-                 back_channel: bool = False) -> None:
+                 back_channel: bool = False, slots: int = 4) -> None:
         """A second client with the same owner is that one after a reboot."""
         self.port = port
         self.source = source
+        self.slots = slots
         self.connection: Connection | None = None
         self.sequence = 0
         self.callback_sequence = 0
@@ -377,11 +388,12 @@ class Client:
     def create_session(self, back_channel: bool = False) -> None:
         """Any earlier session is left as it is."""
         self.id, number, self.server = self._alone(self._introduction)
-        channel = pack("IIIIIII", 0, 2**20 + 4096, 2**20 + 4096, 4096, 16, 4, 0)
+        channel = pack("IIIIIII", 0, 2**20 + 4096, 2**20 + 4096, 4096, 16, self.slots, 0)
         self.session = self._alone(op(
             43, pack("QIIxxIII", self.id, number, 2 * back_channel, channel, channel, 0x40000000,
                      1, 0), "SII" + "IIIIIIb" * 2))[0]
         self.sequence = self.callback_sequence = 0
+        self._further_sequences = [0] * self.slots
 
     def bind_back_channel(self) -> None:
         assert self._alone(op(41, pack("xII", self.session, 3, 0), "SII"))[1] == 3
@@ -417,10 +429,17 @@ class Client:
             self.connection.socket.close()
         self.connection = None
 
+    def _take_slot(self, slot: int) -> bytes:
+        """Gives the arguments of SEQUENCE."""
+        if slot:
+            sequence = self._further_sequences[slot] = self._further_sequences[slot] + 1
+        else:
+            sequence = self.sequence = self.sequence + 1
+        return self.session + struct.pack(">4I", sequence, slot, slot, 0)
+
     def prepare(self, *ops: Op, uid: int = 0, gid: int = 0, minor: int = 1) -> Request:
         """Takes the slot's next number. The reply is not asked to be cached."""
-        self.sequence += 1
-        whole = [op(53, pack("xIIII", self.session, self.sequence, 0, 0, 0), "SIIIII"), *ops]
+        whole = [op(53, self._take_slot(0), "SIIIII"), *ops]
         return Request(whole, compound(whole, uid, gid, minor))
 
     def post(self, request: Request) -> Connection:
@@ -447,6 +466,19 @@ class Client:
     def run(self, *ops: Op, uid: int = 0, gid: int = 0) -> list[Any]:
         """Returns a result for each of `ops`, or raises Refused."""
         return self.exchange(self.prepare(*ops, uid=uid, gid=gid)).checked()[1:]
+
+    def run_together(self, calls: list[list[Op]]) -> None:
+        """Sends them at once, each on a slot of its own, or raises Refused."""
+        self.connection = self.connection or Connection(self.port, self.source)
+        header, records = call_header(4, 1, 0, 0)[4:], []
+        for slot, ops in enumerate(calls):
+            record = b"".join([os.urandom(4), header, struct.pack(">4I", 0, 1, 1 + len(ops), 53),
+                               self._take_slot(slot), *(each.data for each in ops)])
+            records += [struct.pack(">I", LAST_FRAGMENT | len(record)), record]
+        self.connection.socket.sendall(b"".join(records))
+        for _ in calls:
+            if status := self.connection.receive_status():
+                raise Refused(f"a call failed with {STATUS_NAMES.get(status, status)}")
 
     def stat(self, path: str) -> Any:
         return self.run(*walk(path), GETATTR)[-1]

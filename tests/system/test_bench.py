@@ -174,3 +174,13 @@ def test_the_benchmarks_of_metadata_run_and_a_kept_cluster_is_used_again(program
     plot = subprocess.check_output([sys.executable, ROOT / "tests/bench/plot.py", tmp_path / "out"])
     assert {"layoutget_read", "peak memory of a node"} <= {
         element.text for element in ElementTree.fromstring(plot)}
+
+
+@pytest.mark.long
+def test_the_benchmarks_of_a_crowd_and_a_flood_run(programs, tmp_path):
+    subprocess.run([sys.executable, ROOT / "tests/bench/run.py", "crowd", "flood", "--idle=1",
+                    "--clients=3", "--servers=40", "--files=50", "--dir", tmp_path, "--json",
+                    tmp_path / "out"], env={**os.environ, "PONTOON_BIN": programs}, check=True)
+    results = json.loads((tmp_path / "out").read_text())
+    assert results["crowd"]["leader_mib"] > 0
+    assert len(results["flood"]) == 6 and all(row["per_second"] for row in results["flood"])
