@@ -12,6 +12,8 @@
 /* Members are probed in groups, this far apart. A group shares one waking of the loop, and is too
  * small to hold up requests. */
 #define PROBE_TICK_MS 50
+/* To connect to a thousand servers in one turn of the loop would hold up heartbeats. */
+#define FIRST_PROBES_PER_TURN 32
 #define EMPTY_PROBES_PER_MOUNT 25
 
 TAILQ_HEAD(call_list, call);
@@ -50,6 +52,7 @@ struct link {
 	size_t sent_count;
 	/* Answered calls that wait for the next probe, and for the one under way. */
 	struct call_list doubted, checking;
+	TAILQ_ENTRY(link) in_newcomers;
 };
 
 struct fleet {
@@ -60,7 +63,9 @@ struct fleet {
 	struct placement_server *members;
 	size_t member_count;
 	uint64_t changes;
-	uint64_t announced_ms; /* When a probe last woke those who wait for a server. */
+	uint64_t announced_ms;	      /* When a probe last woke those who wait for a server. */
+	TAILQ_HEAD(, link) newcomers; /* Their first probe has yet to start. */
+	struct env_timer *newcomer_timer;
 	uint64_t guest_in_turn;
 	env_callback *superseded;
 	void *superseded_arg;
@@ -314,6 +319,30 @@ static void probe(void *arg)
 	probe_start(&link->probe);
 }
 
+static void probe_newcomers(void *arg)
+{
+	struct fleet *fleet = arg;
+	for (size_t i = 0; i < FIRST_PROBES_PER_TURN && !TAILQ_EMPTY(&fleet->newcomers); i++) {
+		struct link *link = TAILQ_FIRST(&fleet->newcomers);
+		TAILQ_REMOVE(&fleet->newcomers, link, in_newcomers);
+		if (link->engine && !link->probing)
+			env_timer_start(link->probe_timer, 0);
+	}
+	if (!TAILQ_EMPTY(&fleet->newcomers))
+		env_timer_start(fleet->newcomer_timer, 1);
+}
+
+static void probe_soon(struct link *link)
+{
+	struct fleet *fleet = link->fleet;
+	if (fleet->member_count < FIRST_PROBES_PER_TURN) {
+		env_timer_start(link->probe_timer, 0);
+		return;
+	}
+	TAILQ_INSERT_TAIL(&fleet->newcomers, link, in_newcomers);
+	env_timer_start(fleet->newcomer_timer, 1);
+}
+
 struct placement_label label_hash(const char *key, const char *value)
 {
 	return (struct placement_label){ XXH3_64bits(key, strlen(key)) | 1,
@@ -434,7 +463,7 @@ void fleet_admit(struct fleet *fleet, const struct server *server)
 	struct error error;
 	text_format(link->name, sizeof(link->name), "%s", server->name);
 	if (link_connect(link, &error) == PT_OK)
-		env_timer_start(link->probe_timer, 0);
+		probe_soon(link);
 	else
 		set_health(link, error.message);
 	link->member = true;
@@ -478,6 +507,7 @@ void fleet_stop(struct fleet *fleet)
 	for (struct link *link; (link = map_pop(&fleet->links));)
 		link_free(link);
 	fleet->member_count = 0;
+	TAILQ_INIT(&fleet->newcomers);
 }
 
 struct fleet *fleet_new(struct core *core, const struct fleet_options *options)
@@ -487,11 +517,14 @@ struct fleet *fleet_new(struct core *core, const struct fleet_options *options)
 	fleet->core = core;
 	fleet->env = core_env(core);
 	fleet->options = *options;
+	fleet->newcomer_timer = env_timer_new(fleet->env, probe_newcomers, fleet);
+	TAILQ_INIT(&fleet->newcomers);
 	return fleet;
 }
 
 void fleet_free(struct fleet *fleet)
 {
+	env_timer_free(fleet->newcomer_timer);
 	free(fleet->members);
 	free(fleet);
 }

@@ -57,15 +57,18 @@ def light_fleet(count: int) -> Iterator[list[str]]:
             process.kill()
 
 
+def print_logs(cluster: Cluster) -> None:
+    for node in cluster.nodes:
+        print(f"The end of the log of {node}:", *cluster.log(node).splitlines()[-10:], sep="\n  ")
+
+
 @contextmanager
 def logs_on_failure(cluster: Cluster) -> Iterator[None]:
     """The clients here do not follow a change of leader."""
     try:
         yield
     except ConnectionError:
-        for node in cluster.nodes:
-            print(f"The end of the log of {node}:", *cluster.log(node).splitlines()[-10:],
-                  sep="\n  ")
+        print_logs(cluster)
         raise
 
 
@@ -119,7 +122,10 @@ def elections_in_a_return(cluster: Cluster, crowd: Crowd) -> int:
     cluster.restart(dead)
     cluster.wait_for_health("ok")
     crowd.come_back()
-    return int(highest_term(cluster) - term)
+    elections = int(highest_term(cluster) - term)
+    if elections:
+        print_logs(cluster)
+    return elections
 
 
 def crowd(stage: Stage) -> dict[str, Any]:
