@@ -6,6 +6,8 @@
 #include "common/env_uv_private.h"
 
 #define MAX_DELAY_MS (UINT64_MAX / 4000) /* Keeps a deadline in microseconds from wrapping. */
+/* A close takes tens of microseconds, and thousands at once would hold up heartbeats. */
+#define FAILURES_PER_TURN 64
 
 struct timer {
 	struct env_timer base;
@@ -152,7 +154,8 @@ static void on_before_input(uv_prepare_t *handle)
 {
 	struct real_env *env = CONTAINER_OF(handle, struct real_env, before_input);
 	run_deferred(env, &env->sends);
-	if (TAILQ_EMPTY(&env->sends) && TAILQ_EMPTY(&env->zero_timers))
+	if (TAILQ_EMPTY(&env->sends) && TAILQ_EMPTY(&env->failures) &&
+	    TAILQ_EMPTY(&env->zero_timers))
 		uv_idle_stop(&env->stay_awake);
 	else
 		uv_idle_start(&env->stay_awake, on_idle);
@@ -161,6 +164,11 @@ static void on_before_input(uv_prepare_t *handle)
 static void on_after_input(uv_check_t *handle)
 {
 	struct real_env *env = CONTAINER_OF(handle, struct real_env, after_input);
+	struct deferred *failure;
+	for (int i = 0; i < FAILURES_PER_TURN && (failure = TAILQ_FIRST(&env->failures)); i++) {
+		deferred_cancel(failure);
+		failure->run(failure);
+	}
 	run_deferred(env, &env->zero_timers);
 }
 
@@ -185,6 +193,7 @@ struct env *env_uv_new(void)
 	if (status != 0)
 		fatal("cannot make an event loop: %s", uv_strerror(status));
 	TAILQ_INIT(&env->sends);
+	TAILQ_INIT(&env->failures);
 	TAILQ_INIT(&env->zero_timers);
 	uv_idle_init(&env->loop, &env->stay_awake);
 	uv_prepare_init(&env->loop, &env->before_input);

@@ -36,7 +36,8 @@ struct stream {
 	bool socket_full;
 	struct buf out;
 	size_t sent; /* Of `out`. */
-	struct deferred send;
+	struct deferred send, report;
+	pt_err failure;
 	struct env_timer *connect_timer;
 };
 
@@ -109,6 +110,7 @@ static void stop_stream(struct stream *stream)
 	update_polling(stream);
 	drop_queue(stream);
 	deferred_cancel(&stream->send);
+	deferred_cancel(&stream->report);
 	env_timer_free(stream->connect_timer);
 	stream->connect_timer = NULL;
 }
@@ -118,9 +120,15 @@ static void fail(void *arg)
 	struct stream *stream = arg;
 	if (stream->state == DEAD)
 		return;
-	pt_err cause = stream->state == OPEN ? PT_ERR_DISCONNECTED : PT_ERR_UNREACHABLE;
+	stream->failure = stream->state == OPEN ? PT_ERR_DISCONNECTED : PT_ERR_UNREACHABLE;
 	stop_stream(stream);
-	stream->base.handlers.failed(stream->base.arg, cause);
+	deferred_add(&real_env_of(stream->base.env)->failures, &stream->report);
+}
+
+static void report_failure(struct deferred *deferred)
+{
+	struct stream *stream = CONTAINER_OF(deferred, struct stream, report);
+	stream->base.handlers.failed(stream->base.arg, stream->failure);
 }
 
 /* Returns whether more may be there. A callback may close the stream, whose memory lasts to the
@@ -232,7 +240,8 @@ static struct stream *stream_new(struct env *env, int fd, const struct address *
 	*stream = (struct stream){ .base = { .env = env, .peer = *peer },
 				   .state = state,
 				   .fd = fd,
-				   .send.run = on_send_time };
+				   .send.run = on_send_time,
+				   .report.run = report_failure };
 	if (fd < 0)
 		return stream;
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);

@@ -1,6 +1,7 @@
 /* env_uv_private.h: what the env_uv*.c files share.
  *
- * One turn of the loop is: timers that are due, sends, input, then zero-delay timers. */
+ * One turn of the loop is: timers that are due, sends, input, failures of streams, then zero-delay
+ * timers. */
 #pragma once
 
 #include <sys/queue.h>
@@ -22,7 +23,7 @@ struct real_env {
 	uv_prepare_t before_input;
 	uv_check_t after_input;
 	uv_idle_t stay_awake;
-	struct deferred_queue sends, zero_timers;
+	struct deferred_queue sends, failures, zero_timers;
 	struct deferred end_of_batch;
 	uv_signal_t signals[2];
 	env_callback *terminate;

@@ -194,6 +194,55 @@ static void a_port_is_in_use_until_closed_and_then_refuses(void **state)
 	AWAIT(rig, rig->client.failure == PT_ERR_UNREACHABLE);
 }
 
+#define CROWD 300
+
+struct crowd {
+	struct env_stream *accepted[CROWD];
+	size_t count, failures, failures_at_first_timer;
+	struct env_timer *timer;
+};
+
+static void count_failure(void *arg, pt_err cause UNUSED)
+{
+	struct crowd *crowd = arg;
+	if (crowd->failures++ == 0)
+		env_timer_start(crowd->timer, 0);
+}
+
+static void note_failures(void *arg)
+{
+	struct crowd *crowd = arg;
+	crowd->failures_at_first_timer = crowd->failures;
+}
+
+static void join_crowd(void *arg, struct env_stream *stream)
+{
+	static const struct env_stream_handlers counting = { .failed = count_failure };
+	struct crowd *crowd = arg;
+	crowd->accepted[crowd->count++] = stream;
+	env_stream_set_handlers(stream, &counting, crowd);
+}
+
+static void timers_run_while_a_crowd_hangs_up(void **state)
+{
+	struct rig *rig = *state;
+	struct crowd crowd = { .timer = env_timer_new(rig->env, note_failures, &crowd) };
+	struct env_stream *callers[CROWD];
+	assert_int_equal(
+		env_listen(rig->env, &rig->address, join_crowd, &crowd, &rig->listener, NULL),
+		PT_OK);
+	for (size_t i = 0; i < CROWD; i++)
+		callers[i] = env_connect(rig->env, &rig->address, 0, &handlers, &rig->client);
+	AWAIT(rig, crowd.count == CROWD);
+	for (size_t i = 0; i < CROWD; i++)
+		env_stream_close(callers[i]);
+	AWAIT(rig, crowd.failures == CROWD);
+	assert_in_range(crowd.failures_at_first_timer, 1, CROWD / 2);
+	for (size_t i = 0; i < CROWD; i++)
+		env_stream_close(crowd.accepted[i]);
+	env_timer_free(crowd.timer);
+}
+
 static void write_and_sync(void *arg)
 {
 	struct rig *rig = arg;
@@ -326,6 +375,8 @@ int main(void)
 		BOTH(a_worker_writes_a_locked_file_that_survives_a_rename),
 		SIMULATED(a_partition_times_out_and_its_bytes_arrive_late),
 		SIMULATED(a_silent_crash_resets_streams_only_after_the_restart),
+		cmocka_unit_test_setup_teardown(timers_run_while_a_crowd_hangs_up, use_libuv,
+						free_rig),
 		cmocka_unit_test(power_loss_tears_only_unsynced_sectors_and_repeats_from_its_seed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
