@@ -151,6 +151,10 @@ pt_err transfer_step(struct transfer *transfer, struct calls *calls, struct flee
 	const struct engine_result *result;
 	if (calls->outstanding)
 		return PT_WAIT;
+	/* Another source would mean other calls, and a write that timed out would be overlooked. */
+	if (transfer->source_server && transfer->source_server != source->server)
+		return PT_ERR_CONFLICT;
+	transfer->source_server = source->server;
 	if (!transfer->sized && (blob_bytes(blob) || transfer->compares) && !transfer->dry) {
 		TRY(call(&step, target,
 			 (struct engine_request){ .op = ENGINE_TRUNCATE, .offset = blob->length },

@@ -16,6 +16,7 @@ struct transfer {
 	uint64_t differing_bytes; /* In whole chunks. */
 	bool source_failed;	  /* Says which side an error came from. */
 
+	uint64_t source_server;
 	bool relayed; /* The server cannot copy by itself, so the bytes pass through us. */
 	bool has_verifier;
 	uint64_t verifier;
@@ -24,7 +25,8 @@ struct transfer {
 };
 
 /* Returns PT_WAIT until it is done. It uses and clears `calls`. After an error, writes may still be
- * on their way to the target, under its ids. PT_ERR_CONFLICT: the target's server has restarted. */
+ * on their way to the target, under its ids. PT_ERR_CONFLICT: the target's server has restarted,
+ * or `source` is not the one that it began with. */
 pt_err transfer_step(struct transfer *transfer, struct calls *calls, struct fleet *fleet,
 		     struct task *task, const struct blob *blob, const struct copy *source,
 		     const struct copy *target);

@@ -96,6 +96,44 @@ static void fsck_names_a_server_that_is_given_up_meanwhile(void)
 	losses_replace_given_up(server);
 }
 
+static bool overwritten;
+
+static void overwrite(void *name)
+{
+	struct open_file file = file_open(bob, name);
+	file_put(file, 0, "newer");
+	file_close(file);
+	overwritten = true;
+}
+
+/* While a write of a copy-on-write hangs, the source's copy beside its target becomes ok. Copying
+ * from that instead would leave the write to land on what the user writes next. */
+static void a_copy_on_write_that_changes_its_source_outlives_no_write(void)
+{
+	client_ignore_recalls(alice->client, true);
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		cluster.data_servers[i].copies_locally = true;
+	for (unsigned pause_ms = 0; pause_ms < 1000; pause_ms += 200) {
+		char name[16], path[32];
+		text_format(name, sizeof(name), "f%u", pause_ms);
+		text_format(path, sizeof(path), "data/%s", name);
+		struct open_file file = file_open(alice, name);
+		file_put(file, 0, "older");
+		take_snapshot(name);
+		file_close(file);
+		sleep_ms(pause_ms);
+		data_servers_hold(OP_BIT(ENGINE_WRITE));
+		overwritten = false;
+		fiber_spawn(overwrite, name);
+		await_held_call();
+		data_servers_hold(0);
+		wait_for(&overwritten);
+		data_servers_release();
+		audit_await_rest();
+		assert_path_holds(path, 0, "newer");
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -104,6 +142,7 @@ int main(void)
 		SCENE(allocating_does_not_take_unprobed_servers_for_full),
 		SCENE(fsck_accepts_a_server_that_is_given_up),
 		SCENE(fsck_names_a_server_that_is_given_up_meanwhile),
+		SCENE(a_copy_on_write_that_changes_its_source_outlives_no_write),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
