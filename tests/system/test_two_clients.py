@@ -442,8 +442,8 @@ class Succession:
 
 
 def test_a_writer_whose_lease_ran_out_is_fenced_though_it_reaches_the_data(bed, processes):
-    guest = bed.guests[0]
     with bed.cluster(settings="lease_time = 10s") as network:
+        guest = bed.guests[0]
         scene = Succession(network, guest, *processes())
         guest.trace("ff_layout_write_error")
         with dropping(("forward", "iifname tap0"), ("forward", "oifname tap0")):
