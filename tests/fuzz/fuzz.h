@@ -43,6 +43,11 @@ bool fuzz_run_bytes(struct slice bytes);
 /* Changes one part, or the list of parts, and returns the new length. */
 typedef size_t byte_mutator(uint8_t *data, size_t len, size_t max_len);
 size_t fuzz_mutate(uint8_t *data, size_t len, size_t max_len, unsigned seed, byte_mutator *mutate);
+/* Joins many changed pieces of the input and the seeds. A target whose start costs far more than a
+ * part defines fuzz_wants_batches as true, and then libFuzzer mostly uses this. */
+size_t fuzz_mutate_batch(uint8_t *data, size_t len, size_t max_len, unsigned seed,
+			 byte_mutator *mutate);
+extern const bool fuzz_wants_batches;
 
 /* Handles and ids differ from run to run, or from release to release, so inputs hold references to
  * them, numbered in the order in which they were added. */

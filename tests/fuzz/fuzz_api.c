@@ -56,6 +56,8 @@ static bool all_are_answered(void *arg UNUSED)
 	return outstanding == 0;
 }
 
+const bool fuzz_wants_batches = true;
+
 bool fuzz_run(const struct input *input)
 {
 	stage_open();

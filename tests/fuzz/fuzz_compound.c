@@ -151,6 +151,8 @@ static void open_stage(void)
 	reference_add(id, sizeof(id));
 }
 
+const bool fuzz_wants_batches = true;
+
 bool fuzz_run(const struct input *input)
 {
 	open_stage();

@@ -169,6 +169,8 @@ static void close_server(void)
 		buf_free(&handles[i]);
 }
 
+const bool fuzz_wants_batches = true;
+
 bool fuzz_run(const struct input *input)
 {
 	open_server();

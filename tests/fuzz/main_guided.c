@@ -10,6 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t len, size_t max_len, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t len, size_t max_len);
 
+extern const bool fuzz_wants_batches __attribute__((weak));
+
 static void write_seeds(const char *dir)
 {
 	for (size_t i = 0; i < seed_count(); i++) {
@@ -39,5 +41,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t len, size_t max_len, unsigned seed)
 {
-	return fuzz_mutate(data, len, max_len, seed, LLVMFuzzerMutate);
+	bool batch = &fuzz_wants_batches && fuzz_wants_batches && seed % 8 != 0;
+	return (batch ? fuzz_mutate_batch : fuzz_mutate)(data, len, max_len, seed,
+							 LLVMFuzzerMutate);
 }

@@ -84,3 +84,42 @@ size_t fuzz_mutate(uint8_t *data, size_t len, size_t max_len, unsigned seed, byt
 	input_free(&input);
 	return len;
 }
+
+/* A seed, or a few parts in a row, since one often prepares for the next. */
+static void append_piece(struct buf *out, const struct input *input, unsigned *seed)
+{
+	if (input->count == 0 || below(seed, 2)) {
+		struct slice whole = seed_at(below(seed, seed_count()));
+		buf_put(out, whole.data, whole.len);
+		return;
+	}
+	size_t first = below(seed, input->count), end = first + 1 + below(seed, 3);
+	for (size_t i = first; i < MIN(end, input->count); i++)
+		input_append(out, input->parts[i]);
+}
+
+size_t fuzz_mutate_batch(uint8_t *data, size_t len, size_t max_len, unsigned seed,
+			 byte_mutator *mutate)
+{
+	struct input input = input_parse(slice_of(data, len));
+	struct buf out = { 0 };
+	size_t wanted = 1 + below(&seed, FUZZ_MAX_PARTS);
+	for (size_t count = 0; count < wanted && out.len < max_len;) {
+		struct buf piece = { 0 };
+		append_piece(&piece, &input, &seed);
+		buf_reserve(&piece, max_len);
+		for (size_t changes = 1 + below(&seed, 2); changes > 0; changes--)
+			piece.len = fuzz_mutate(piece.data, piece.len, max_len,
+						below(&seed, RAND_MAX), mutate);
+		struct input changed = input_parse(buf_slice(&piece));
+		for (size_t i = 0; i < changed.count; i++, count++)
+			input_append(&out, changed.parts[i]);
+		input_free(&changed);
+		buf_free(&piece);
+	}
+	len = MIN(out.len, max_len);
+	memcpy(data, out.data, len);
+	buf_free(&out);
+	input_free(&input);
+	return len;
+}
