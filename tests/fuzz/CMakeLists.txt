@@ -3,6 +3,7 @@
 add_compile_options(-Wno-missing-field-initializers) # Seeds name only what matters.
 add_library(fuzz_support STATIC input.c mutate.c references.c stage.c)
 target_link_libraries(fuzz_support PUBLIC cluster_test_support)
+target_link_options(fuzz_support INTERFACE -Wl,--wrap=data_file_write)
 add_library(fuzz_guided OBJECT main_guided.c exits.c)
 add_library(fuzz_slice OBJECT main_slice.c)
 add_custom_target(fuzzers)

@@ -3,6 +3,20 @@
 #include "client/xattrs.h"
 
 #define FSCK_ROWS_PER_STEP 1000
+#define MAX_KEPT_OFFSET (16 * MIB)
+
+void __real_data_file_write(struct data_file *file, uint64_t offset, struct slice data);
+void __wrap_data_file_write(struct data_file *file, uint64_t offset, struct slice data);
+
+/* A simulated data file has a pointer for each page up to its last byte, and an input may write
+ * anywhere. No target checks contents, so far writes only set the size. */
+void __wrap_data_file_write(struct data_file *file, uint64_t offset, struct slice data)
+{
+	if (offset < MAX_KEPT_OFFSET)
+		__real_data_file_write(file, offset, data);
+	else
+		data_file_truncate(file, MAX(file->stat.size, offset + data.len));
+}
 
 struct stage stage_open(void)
 {
