@@ -47,7 +47,7 @@ size_t fuzz_mutate(uint8_t *data, size_t len, size_t max_len, unsigned seed, byt
  * part defines fuzz_wants_batches as true, and then libFuzzer mostly uses this. */
 size_t fuzz_mutate_batch(uint8_t *data, size_t len, size_t max_len, unsigned seed,
 			 byte_mutator *mutate);
-extern const bool fuzz_wants_batches;
+extern const bool fuzz_wants_batches __attribute__((weak));
 
 /* Handles and ids differ from run to run, or from release to release, so inputs hold references to
  * them, numbered in the order in which they were added. */

@@ -10,8 +10,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t len, size_t max_len, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t len, size_t max_len);
 
-extern const bool fuzz_wants_batches __attribute__((weak));
-
 static void write_seeds(const char *dir)
 {
 	for (size_t i = 0; i < seed_count(); i++) {

@@ -103,6 +103,7 @@ size_t fuzz_mutate_batch(uint8_t *data, size_t len, size_t max_len, unsigned see
 {
 	struct input input = input_parse(slice_of(data, len));
 	struct buf out = { 0 };
+	buf_reserve(&out, max_len);
 	size_t wanted = 1 + below(&seed, FUZZ_MAX_PARTS);
 	for (size_t count = 0; count < wanted && out.len < max_len;) {
 		struct buf piece = { 0 };
