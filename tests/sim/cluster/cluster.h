@@ -54,8 +54,9 @@ struct sim_cluster {
 	uint64_t faults;     /* That struck at random, and had an effect. */
 	uint64_t injuries; /* Lines of the log that start with FAULT. A fault may cause several. */
 	uint64_t checkpoints_installed;
-	uint64_t takeovers;  /* Of a settled blob, by a copy that had not been compared. */
-	bool has_objectives; /* So blobs need not have `shape.copies`. */
+	uint64_t takeovers;	  /* Of a settled blob, by a copy that had not been compared. */
+	bool has_objectives;	  /* So blobs need not have `shape.copies`. */
+	unsigned removed_servers; /* A bit for each data server that was unlisted for a while. */
 	uint64_t last_event_us, events_without_pause;
 	bool verbose;
 };

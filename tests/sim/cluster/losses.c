@@ -87,6 +87,7 @@ void losses_replace_given_up(size_t server)
 
 static void be_given_up(size_t server)
 {
+	cluster.removed_servers |= 1U << server;
 	lose_disk(server);
 	order_once_it_is_seen(api_request("DELETE /v1/data-servers/ds%zu?lost=true", server + 1));
 	maybe_fail_over();
@@ -95,6 +96,7 @@ static void be_given_up(size_t server)
 
 static void drain_and_leave(size_t server)
 {
+	cluster.removed_servers |= 1U << server;
 	set_duty(server, "draining");
 	maybe_fail_over();
 	order_once_it_is_seen(api_request("DELETE /v1/data-servers/ds%zu", server + 1));

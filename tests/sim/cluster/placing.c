@@ -15,14 +15,22 @@ void set_local_to(size_t server, const char *networks)
 	API_MUST(NULL, "PATCH /v1/data-servers/ds%zu {'local_to':[%s]}", server + 1, networks);
 }
 
+static void advertise(size_t server, const char *addresses)
+{
+	unsigned status =
+		API(NULL, "PATCH /v1/data-servers/ds%zu {'advertise':[%s]}", server + 1, addresses);
+	CHECK(status == 200 || (status == 404 && cluster.removed_servers & 1U << server),
+	      "a change of ds%zu's addresses gets %u", server + 1, status);
+}
+
 void readdress(size_t server)
 {
-	API_MUST(NULL,
-		 "PATCH /v1/data-servers/ds%zu "
-		 "{'advertise':['tcp://10.0.1.%zu:%d','rdma://10.0.1.%zu']}",
-		 server + 1, server + 1, DATA_SERVER_PORT, server + 1);
+	char addresses[80];
+	text_format(addresses, sizeof(addresses), "'tcp://10.0.1.%zu:%d','rdma://10.0.1.%zu'",
+		    server + 1, DATA_SERVER_PORT, server + 1);
+	advertise(server, addresses);
 	sleep_ms(random_below(500));
-	API_MUST(NULL, "PATCH /v1/data-servers/ds%zu {'advertise':[]}", server + 1);
+	advertise(server, "");
 }
 
 void set_label(size_t server, const char *key, const char *value)

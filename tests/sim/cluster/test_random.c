@@ -20,7 +20,7 @@
 #define OPERATIONS_PER_FAULT 200
 
 /* test_found.c has what they showed. */
-static const uint64_t once_failed[] = { 10, 17, 42, 49, 53, 59, 79, 223, 562, 789, 0 };
+static const uint64_t once_failed[] = { 10, 17, 42, 49, 53, 59, 79, 223, 562, 789, 7513, 0 };
 
 static const struct {
 	const struct workload *workload;
