@@ -102,6 +102,6 @@ def flood(stage: Stage) -> list[dict[str, Any]]:
     print(f"{'FLOOD':16}{'PER SECOND':>11}{'MEDIAN MS':>11}{'MAX MS':>11}{'LEADER MIB':>11}"
           f"{'ELECTIONS':>11}")
     for row in rows:
-        print("{flood:16}{per_second:11.0f}{median_ms:11.1f}{max_ms:11.0f}{leader_mib:11.0f}"
-              "{elections:11}".format(**row))
+        print(f"{row['flood']:16}{row['per_second']:11.0f}{row['median_ms']:11.1f}"
+              f"{row['max_ms']:11.0f}{row['leader_mib']:11.0f}{row['elections']:11}")
     return rows

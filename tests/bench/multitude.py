@@ -82,13 +82,18 @@ def enrol(cluster: Cluster, ports: list[str]) -> None:
     wait_until(lambda: not cluster.api("GET", "/v1/jobs").json["items"], "full pools", timeout=300)
 
 
+def run_batches(client: nfs4.Client, batches: list[list[list[nfs4.Op]]]) -> None:
+    for batch in batches:
+        client.run_together(batch)
+
+
 def grant_us(cluster: Cluster, name: str) -> float:
     """For a new segment, in batches that fill a session's slots."""
     client = nfs4.Client(cluster.port, slots=SLOTS)
     files = [client.open(f"/data/{name}{n}", create=0o644) for n in range(GRANTS)]
     calls = [[file, nfs4.layoutget(stateid)] for file, stateid in files]
     batches = [calls[first:first + SLOTS] for first in range(0, GRANTS, SLOTS)]
-    cost = ordering_us(cluster, lambda: [client.run_together(batch) for batch in batches])
+    cost = ordering_us(cluster, lambda: run_batches(client, batches))
     return cost / GRANTS
 
 
@@ -145,7 +150,7 @@ def crowd(stage: Stage) -> dict[str, Any]:
         note("grant_us", grant_us(cluster, "many"), f"With {len(ports)} more, us", GRANT_TARGET_US)
         client = nfs4.Client(cluster.port, slots=SLOTS)
         df = [[*nfs4.walk("/data"), SPACE]] * SLOTS
-        note("df_us", ordering_us(cluster, lambda: [client.run_together(df) for _ in range(50)])
+        note("df_us", ordering_us(cluster, lambda: run_batches(client, [df] * 50))
              / (50 * SLOTS), "df, us")
         note("status_ms", ordering_us(cluster, lambda: [cluster.status() for _ in range(5)]) / 5000,
              "pontoon status, ms")

@@ -435,7 +435,7 @@ class Client:
             sequence = self._further_sequences[slot] = self._further_sequences[slot] + 1
         else:
             sequence = self.sequence = self.sequence + 1
-        return self.session + struct.pack(">4I", sequence, slot, slot, 0)
+        return bytes(self.session) + struct.pack(">4I", sequence, slot, slot, 0)
 
     def prepare(self, *ops: Op, uid: int = 0, gid: int = 0, minor: int = 1) -> Request:
         """Takes the slot's next number. The reply is not asked to be cached."""
