@@ -234,6 +234,7 @@ static void deliver_data(struct end *end)
 	struct buf chunk = { 0 };
 	while (packet && packet->type == PACKET_DATA && packet->arrives_us <= world->now_us &&
 	       chunk.len < limit) {
+		INVARIANT(packet->bytes.data);
 		size_t len = MIN(packet->len - packet->delivered, limit - chunk.len);
 		if (chunk.len == 0 && len == packet->len) {
 			chunk = packet->bytes;
