@@ -600,12 +600,18 @@ struct engine_space fleet_space(const struct fleet *fleet)
 
 bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
 {
+	bool any_lost = false, any_answers = false;
 	for (size_t i = 0; i < fleet->member_count; i++) {
 		const struct placement_server *member = &fleet->members[i];
-		bool is_silent = !member->up || member->unprobed;
-		if (is_silent && !member->lost && !member->local_count && !member->draining)
+		if (member->local_count || member->draining)
+			continue;
+		if (!member->lost && (!member->up || member->unprobed))
 			return false;
+		any_lost |= member->lost;
+		any_answers |= !member->lost;
 	}
+	if (any_lost && !any_answers)
+		return false;
 	struct engine_space space = fleet_space(fleet);
 	return space.total_bytes && bytes > space.free_bytes;
 }

@@ -56,7 +56,7 @@ uint64_t fleet_oldest_call_ms(const struct fleet *fleet, uint64_t server);
 /* Sums over the shared servers that have answered a probe and are not lost. Only those that can
  * be given data have free space. */
 struct engine_space fleet_space(const struct fleet *fleet);
-/* False while a server that is silent, but not yet lost, may have the room. */
+/* False while a silent server may have the room: one that is not yet lost, or the last hope. */
 bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes);
 /* The members, in order of admission. Valid during the step. */
 const struct placement_server *fleet_members(const struct fleet *fleet, size_t *count);

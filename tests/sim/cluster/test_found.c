@@ -51,6 +51,20 @@ static void allocating_does_not_take_unprobed_servers_for_full(void)
 	cluster.data_servers[0].full = false;
 }
 
+/* The only servers that could take data have been silent for longer than repair_delay. */
+static void allocating_does_not_take_lost_servers_for_full(void)
+{
+	struct user *user = user_new((struct client_options){ .minor_version = 2 });
+	struct open_file file = file_open(user, "file");
+	configure("repair_delay", "1s");
+	set_duty(0, "draining");
+	for (size_t i = 1; i < DATA_SERVERS; i++)
+		sim_net_isolate(cluster.data_servers[i].host);
+	sleep_ms(5000);
+	allocate_and_close(file);
+	set_duty(0, "active");
+}
+
 static size_t lose_the_only_copy(void)
 {
 	API_MUST(NULL, "PATCH /v1/volumes/data {'copies':1}");
@@ -140,6 +154,7 @@ int main(void)
 		SCENE(a_writer_that_misses_recalls_gets_past_its_first_segment),
 		SCENE(allocating_does_not_take_silent_servers_for_full),
 		SCENE(allocating_does_not_take_unprobed_servers_for_full),
+		SCENE(allocating_does_not_take_lost_servers_for_full),
 		SCENE(fsck_accepts_a_server_that_is_given_up),
 		SCENE(fsck_names_a_server_that_is_given_up_meanwhile),
 		SCENE(a_copy_on_write_that_changes_its_source_outlives_no_write),

@@ -20,7 +20,7 @@
 #define OPERATIONS_PER_FAULT 200
 
 /* test_found.c has what they showed. */
-static const uint64_t once_failed[] = { 10, 17, 42, 49, 53, 59, 79, 223, 562, 789, 7513, 0 };
+static const uint64_t once_failed[] = { 10, 17, 42, 49, 53, 59, 79, 223, 562, 789, 7513, 11383, 0 };
 
 static const struct {
 	const struct workload *workload;
@@ -137,6 +137,8 @@ static uint64_t run_seed(uint64_t seed, struct totals *totals)
 	totals->operations += cluster.operations - operations_before;
 	workloads_stop();
 	run_until(work_is_over, "the users' last calls");
+	for (size_t i = 0; i < user_count(); i++)
+		user_at(i)->repeat_percent = 0; /* A repeat would outlive the run. */
 	users_end_doomed();
 	moves_finish();
 	audit_cluster();
