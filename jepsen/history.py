@@ -61,6 +61,11 @@ class History:
         return [replace(op) if op.end <= instant else replace(op, end=math.inf, type=INFO)
                 for op in self.ops if op.workload == workload and op.start <= instant]
 
+    def expect_cause(self, refusal: str, faults: str) -> None:
+        """Fails unless a fault has begun whose name starts with `faults`."""
+        assert any(op.workload == NEMESIS and op.f.startswith(faults) for op in self.ops), (
+            f"no fault explains {refusal}")
+
     def events(self) -> list[dict[str, Any]]:
         """An invocation and a completion for each operation, as Jepsen has them."""
         events: list[dict[str, Any]] = []
@@ -97,6 +102,8 @@ def event_as_edn(event: dict[str, Any]) -> str:
     def field(name: str, value: Any) -> str:
         is_keyword = name in ("type", "f", "process", "workload") and isinstance(value, str)
         return f":{name} " + (f":{value}" if is_keyword else edn(value))
+    if event["type"] == OK and event["value"] is None:  # Where Jepsen looks for what was read.
+        event = {**event, "value": event["result"]}
     return "{" + ", ".join(field(*item) for item in event.items()) + "}"
 
 

@@ -11,6 +11,7 @@ from typing import Any, Callable, Optional
 from .history import FAIL, OK, Op, by_key
 
 MAX_CONFIGURATIONS = 200_000
+UNDECIDED = "too many orders to try"
 
 # The state after an operation, or None if it cannot give its result in this one. An operation of
 # unknown outcome has no result to fit.
@@ -54,7 +55,7 @@ def _check_key(ops: list[Op], initial: Any, model: Model) -> list[str]:
         try:
             placed = _place(configurations, pending, number, model)
         except TooHard:
-            return [f"too many orders to try at {ops[number]}"]
+            return [f"{UNDECIDED} at {ops[number]}"]
         if not placed:
             states = sorted({repr(state) for state, _ in configurations})
             return [f"no order explains {ops[number]}; the state was {' or '.join(states[:4])}"]

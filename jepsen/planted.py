@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ROOT
+from .linearizable import UNDECIDED
 from .run import Plan, run
 
 PATCHES = Path(__file__).parent / "patches"
@@ -70,7 +71,8 @@ def _hunt(name: str, programs: Path, out: Path, first_seed: int) -> str:
         verdict = run(plan, programs, out / f"{name}-{seed}")
         for checker in hunt.workloads:
             for problem in verdict["problems"][checker]:
-                return f"{checker} with seed {seed}: {problem[:300]}"
+                if not problem.startswith(UNDECIDED):
+                    return f"{checker} with seed {seed}: {problem[:300]}"
     return ""
 
 

@@ -24,6 +24,7 @@ NO_LAYOUT = ("BADLAYOUT", "LAYOUTUNAVAILABLE")
 NOT_NOW = ("RECALLCONFLICT", "LAYOUTTRYLATER")
 # The metadata server passes these on while a data server is full, or has lost its disk.
 DISK_TROUBLE = ("28", "IO")
+CAUSES = {"28": "ds-full-disk", "IO": "ds-"}
 
 
 def block_of(token: int) -> bytes:
@@ -167,6 +168,8 @@ class File:
                                          error.device, error.status, operation))
             except Again as error:
                 cause = str(error)
+                if cause in CAUSES:
+                    self._session.cluster.history.expect_cause(f"status {cause}", CAUSES[cause])
                 self.return_layouts()
             if time.monotonic() > deadline:
                 raise Stuck(f"I/O at {offset} has failed for {PATIENCE_S} s: {cause}")

@@ -148,6 +148,8 @@ class Run:
             "plan": asdict(self.plan),
             "leader_changes": max(len(self.cluster.reigns) - 1, 0),
             "operations": {name: done[name] for name in self.plan.workloads},
+            "kinds": dict(Counter(f"{op.workload} {op.f} {op.type}" for op in self.history.ops
+                                  if op.workload != NEMESIS)),
             "faults": dict(Counter(op.f for op in self.history.of(NEMESIS))),
             "problems": {name: found[:MAX_PROBLEMS] for name, found in problems.items()},
         }

@@ -72,6 +72,14 @@ class Workload:
         self.cluster.insist("POST", "/v1/volumes", {
             "name": name, "copies": self.copies, "segment_size": SEGMENT_BLOCKS * BLOCK})
 
+    def expect_mirrors(self, process: Process) -> None:
+        """Before any fault. A server that granted no layouts, or one mirror, would pass."""
+        file = File(process.mirrors(), f"{self.name}/probe", create=0o644)
+        layout = file.layout(nfs4.WRITE, 0, BLOCK)
+        count = 1 + len(layout.others) if layout else 0
+        assert count == self.copies, f"a layout has {count} of {self.copies} mirrors"
+        file.close()
+
     def prepare(self, process: Process) -> Sequence[Work]:
         """Makes the files, and gives the processes."""
         raise NotImplementedError
@@ -319,6 +327,7 @@ class Data(Workload):
 
     def prepare(self, process: Process) -> Sequence[Work]:
         self.make_volume(self.name)
+        self.expect_mirrors(process)
         process.session().put(self.PATH, b"")
         return [self.work] * 2 + [self.desert]
 
@@ -393,6 +402,7 @@ class Synced(Workload):
 
     def prepare(self, process: Process) -> Sequence[Work]:
         self.make_volume(self.name)
+        self.expect_mirrors(process)
         process.session().put(self.PATH, b"")
         self.end = self.FIRST
         return [self.append, self.follow]
@@ -496,6 +506,7 @@ class Snapshots(Workload):
             with process.record(volume, "snapshot", f"s{number}") as op:
                 status, answer = self.cluster.api("POST", path, {"name": op.value})
                 if status == 422:  # A data server is away.
+                    self.cluster.history.expect_cause(answer["detail"], "")
                     op.type, op.result = FAIL, answer["detail"]
                     continue
                 assert status == 201, answer

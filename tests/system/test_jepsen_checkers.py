@@ -186,6 +186,22 @@ def test_a_history_is_written_in_jepsens_form():
                         ':key "k", :f :cas, :value [0 "a"], :result true}')
 
 
+def test_edn_has_what_was_read_as_the_value():
+    history = History()
+    history.ops = [op(1, 2, "read", None, 7)]
+    history.now = lambda: 3
+    assert ":value 7" in event_as_edn(history.events()[1])
+
+
+def test_a_refusal_needs_a_fault_of_its_kind():
+    history = History()
+    with history.record("nemesis", -1, "nodes", "kill"):
+        with pytest.raises(AssertionError, match="no fault explains EIO"):
+            history.expect_cause("EIO", "ds-")
+    with history.record("nemesis", -1, "data", "ds-loss"):
+        history.expect_cause("EIO", "ds-")
+
+
 def test_a_history_is_checked_as_of_one_instant():
     """The read ends, having seen a later write, while the history is being copied."""
     history = History()

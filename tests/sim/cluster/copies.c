@@ -23,6 +23,7 @@ struct capture {
 	bool is_snapshot;
 	size_t image_count;
 	struct image images[FILES];
+	uint64_t began;
 	uint64_t takeovers; /* In the cluster, before it was first read. */
 	bool is_certain;    /* It has been seen with no copy that awaits comparing. */
 };
@@ -70,25 +71,28 @@ static uint64_t newest_stamp(const struct image *image)
 	return newest;
 }
 
+static void judge(const struct image *image, uint64_t began)
+{
+	log_debug("judging %s as of tick %" PRIu64, image->path, began);
+	file_model_judge_size(&image->history, began, image->size);
+	for (size_t window = 0; window < BOUNDARIES; window++)
+		file_model_judge_read(&image->history, model.relayed, began, data_window(window),
+				      buf_slice(&image->windows[window]));
+	model.judged++;
+}
+
 /* A stamp is the tick at which its write began. So whatever had been synced before the newest
  * write that is in any of the files must be in them too, as after a crash. */
 static void read_and_judge(struct capture *capture, uint64_t began)
 {
+	capture->began = began;
 	capture->takeovers = cluster.takeovers;
 	for (size_t i = 0; i < capture->image_count; i++) {
 		read_image(&capture->images[i]);
 		began = MAX(began, newest_stamp(&capture->images[i]));
 	}
-	for (size_t i = 0; i < capture->image_count; i++) {
-		const struct image *image = &capture->images[i];
-		log_debug("judging %s as of tick %" PRIu64, image->path, began);
-		file_model_judge_size(&image->history, began, image->size);
-		for (size_t window = 0; window < BOUNDARIES; window++)
-			file_model_judge_read(&image->history, model.relayed, began,
-					      data_window(window),
-					      buf_slice(&image->windows[window]));
-		model.judged++;
-	}
+	for (size_t i = 0; i < capture->image_count; i++)
+		judge(&capture->images[i], began);
 }
 
 static void check_mirror(const struct image *image, const struct blob *blob,
@@ -140,7 +144,7 @@ static void check_mirrors(struct task *task, void *arg)
 }
 
 /* The one exception: if the only ok copy is lost, one that has not been compared takes over, and
- * may differ in the writes that were in flight. */
+ * may differ in the writes that were in flight. It must still have all that was synced. */
 static void check_unchanged(struct capture *capture)
 {
 	bool is_certain = true;
@@ -151,6 +155,7 @@ static void check_unchanged(struct capture *capture)
 		for (size_t window = 0; window < BOUNDARIES; window++)
 			same &= slice_equal(buf_slice(&again.windows[window]),
 					    buf_slice(&image->windows[window]));
+		judge(&again, capture->began);
 		free_image(&again);
 		const struct mds_host *leader = cluster_await_leader();
 		if (!capture->is_certain && cluster.takeovers != capture->takeovers)
