@@ -38,7 +38,10 @@ static bool went_well(const struct visit *visit, const struct outcome *outcome, 
 {
 	if (outcome->err != PT_ERR_STALE || !visit->writes || data_model.rolled_back < visit->began)
 		return succeeded(visit->user, outcome, what);
-	file_model_undone(visit->model, visit->user);
+	/* A doomed user's changes all stay open, even a truncation that passed after its eviction.
+	 */
+	if (!visit->user->doomed)
+		file_model_undone(visit->model, visit->user);
 	return false;
 }
 

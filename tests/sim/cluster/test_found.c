@@ -148,6 +148,25 @@ static void a_copy_on_write_that_changes_its_source_outlives_no_write(void)
 	}
 }
 
+/* If its segment stayed, the next one to be made below it would get its full length. */
+static void a_layout_that_was_never_written_does_not_lengthen_the_file_later(void)
+{
+	name_put("file", 0, "head");
+	struct open_file writer = file_open(alice, "file"), reader = path_open(bob, "data/file", 0);
+	struct compound compound = { 0 };
+	compound_put_handle(&compound, &writer.handle);
+	COMPOUND_ADD(&compound, LAYOUTGET, .loga_layout_type = LAYOUT4_FLEX_FILES,
+		     .loga_iomode = LAYOUTIOMODE4_RW, .loga_offset = 2 * MIB, .loga_length = KIB,
+		     .loga_stateid = file_stateid(writer.file), .loga_maxcount = 4 * KIB);
+	user_expect(alice, &compound, NFS4_OK, "get a layout", NULL);
+	assert_file_holds(reader, 0, slice_of_text("head"));
+	file_close(writer);
+	sleep_ms(2000);
+	name_put("file", MIB, "tail");
+	assert_int_equal(file_size(reader), MIB + 4);
+	file_close(reader);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -158,6 +177,7 @@ int main(void)
 		SCENE(fsck_accepts_a_server_that_is_given_up),
 		SCENE(fsck_names_a_server_that_is_given_up_meanwhile),
 		SCENE(a_copy_on_write_that_changes_its_source_outlives_no_write),
+		SCENE(a_layout_that_was_never_written_does_not_lengthen_the_file_later),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
