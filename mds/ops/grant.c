@@ -7,6 +7,7 @@
 #include "mds/ops/idle.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/mirrors.h"
+#include "mds/ops/recall.h"
 #include "mds/ops/steward.h"
 #include "mds/ops/unshare.h"
 #include "mds/ops/versions.h"
@@ -61,11 +62,28 @@ static pt_err place(struct request *request, const struct inode *inode,
 	return blob->deferred ? PT_OK : pool_place(request->mds->fleet, task, blob, &goal, NULL);
 }
 
+/* A segment that was never written can outlast its settling, while a layout covers it. It must not
+ * give a new segment below it full length, and with that the file. */
+static void drop_unwritten_segments(struct task *task, struct inode *inode, uint64_t offset)
+{
+	struct blob blob;
+	for (size_t i = 0; i < EXTENSIONS_PER_STEP && segment_next(task, inode, offset, &blob);
+	     i++) {
+		if (blob.flags || blob_bytes(&blob) || blob.offset < inode->size ||
+		    layouts_cover(task, inode->id, (struct range){ blob.offset, blob.end }))
+			return;
+		segment_remove(task, inode, &blob);
+		inode_put(task, inode);
+		offset = blob.end;
+	}
+}
+
 static pt_err create_blob(struct request *request, struct inode *inode, struct range segment,
 			  const struct address *writer, struct blob *blob)
 {
 	struct task *task = &request->task;
 	TRY(extend_earlier_blobs(request, inode, segment.start));
+	drop_unwritten_segments(task, inode, segment.end);
 	struct blob later;
 	uint64_t length = segment_next(task, inode, segment.end, &later)
 				  ? segment.end

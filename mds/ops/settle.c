@@ -157,19 +157,6 @@ static bool record_fence(struct attempt *attempt)
 	return any_stale;
 }
 
-static bool has_layout(struct task *task, const struct blob *blob)
-{
-	struct range range = { blob->offset, blob->end };
-	struct state_cursor cursor = states_scan(task, blob->file, STATE_LAYOUT, ANY_CLIENT);
-	struct state layout;
-	bool found = false;
-	while (!found && states_next(&cursor, &layout))
-		found = ranges_overlap(layout.readable, range) ||
-			ranges_overlap(layout.writable, range);
-	states_close(&cursor);
-	return found;
-}
-
 static void record(struct attempt *attempt, struct inode *inode)
 {
 	struct task *task = attempt->task;
@@ -192,7 +179,8 @@ static void record(struct attempt *attempt, struct inode *inode)
 	blob->flags = was_unsettled && !settles ? BLOB_UNSETTLED : 0;
 	blob_put(task, blob);
 
-	if (settles && has_file && blob->length == 0 && !has_layout(task, blob)) {
+	if (settles && has_file && blob->length == 0 &&
+	    !layouts_cover(task, inode->id, (struct range){ blob->offset, blob->end })) {
 		segment_remove(task, inode, blob);
 		changed = true;
 	} else if (!blob->flags) {
