@@ -892,6 +892,12 @@ static void a_write_that_reached_only_a_stale_copy_is_undone(void)
 	call_begin(alice, &write);
 	client_write(writer.file, MIB, slice_of_text("stray"), call_done, &write);
 	await_held_call();
+	struct compound compound = { 0 };
+	compound_put_handle(&compound, &holder.handle);
+	COMPOUND_ADD(&compound, LAYOUTGET, .loga_layout_type = LAYOUT4_FLEX_FILES,
+		     .loga_iomode = LAYOUTIOMODE4_READ, .loga_offset = MIB, .loga_length = KIB,
+		     .loga_stateid = file_stateid(holder.file), .loga_maxcount = 4 * KIB);
+	user_expect(bob, &compound, NFS4_OK, "get a layout", NULL);
 	user_vanish(alice);
 	call_await(alice, &write);
 	struct blob blob = blob_at("/data/file", MIB);
