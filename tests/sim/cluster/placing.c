@@ -19,7 +19,8 @@ static void advertise(size_t server, const char *addresses)
 {
 	unsigned status =
 		API(NULL, "PATCH /v1/data-servers/ds%zu {'advertise':[%s]}", server + 1, addresses);
-	CHECK(status == 200 || (status == 404 && cluster.removed_servers & 1U << server),
+	bool is_gone = status == 404 || status == 409; /* Unlisted, or given up. */
+	CHECK(status == 200 || (is_gone && cluster.removed_servers & 1U << server),
 	      "a change of ds%zu's addresses gets %u", server + 1, status);
 }
 
