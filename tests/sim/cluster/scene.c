@@ -189,3 +189,23 @@ void data_servers_release(void)
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		data_server_release(&cluster.data_servers[i]);
 }
+
+void file_take_unused_layout(struct open_file file, layoutiomode4 mode, uint64_t offset)
+{
+	struct compound compound = { 0 };
+	compound_put_handle(&compound, &file.handle);
+	COMPOUND_ADD(&compound, LAYOUTGET, .loga_layout_type = LAYOUT4_FLEX_FILES,
+		     .loga_iomode = mode, .loga_offset = offset, .loga_length = KIB,
+		     .loga_stateid = file_stateid(file.file), .loga_maxcount = 4 * KIB);
+	user_expect(file.user, &compound, NFS4_OK, "get a layout", NULL);
+}
+
+void assert_event(const char *kind)
+{
+	json_t *events;
+	API_MUST(&events, "GET /v1/events");
+	char *text = json_dumps(events, 0);
+	assert_non_null(strstr(text, kind));
+	free(text);
+	json_decref(events);
+}

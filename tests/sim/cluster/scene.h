@@ -44,6 +44,9 @@ void file_put(struct open_file file, uint64_t offset, const char *text);
 void file_truncate(struct open_file file, uint64_t size);
 void assert_file_holds(struct open_file file, uint64_t offset, struct slice expected);
 uint64_t file_size(struct open_file file);
+/* The server grants it, and the user's client does not learn of it. */
+void file_take_unused_layout(struct open_file file, layoutiomode4 mode, uint64_t offset);
+void assert_event(const char *kind);
 
 /* `path` starts with a volume's name. It is opened for reading too. */
 struct open_file path_open(struct user *user, const char *path, unsigned flags);

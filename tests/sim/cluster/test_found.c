@@ -153,12 +153,7 @@ static void a_layout_that_was_never_written_does_not_lengthen_the_file_later(voi
 {
 	name_put("file", 0, "head");
 	struct open_file writer = file_open(alice, "file"), reader = path_open(bob, "data/file", 0);
-	struct compound compound = { 0 };
-	compound_put_handle(&compound, &writer.handle);
-	COMPOUND_ADD(&compound, LAYOUTGET, .loga_layout_type = LAYOUT4_FLEX_FILES,
-		     .loga_iomode = LAYOUTIOMODE4_RW, .loga_offset = 2 * MIB, .loga_length = KIB,
-		     .loga_stateid = file_stateid(writer.file), .loga_maxcount = 4 * KIB);
-	user_expect(alice, &compound, NFS4_OK, "get a layout", NULL);
+	file_take_unused_layout(writer, LAYOUTIOMODE4_RW, 2 * MIB);
 	assert_file_holds(reader, 0, slice_of_text("head"));
 	file_close(writer);
 	sleep_ms(2000);

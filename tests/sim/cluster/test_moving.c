@@ -781,12 +781,7 @@ static void a_mirror_that_takes_over_from_a_full_server_is_reported(void)
 	toggle_full(ds(full));
 	sleep_ms(5000);
 	name_put("file", 0, "later");
-	json_t *events;
-	API_MUST(&events, "GET /v1/events");
-	char *text = json_dumps(events, 0);
-	assert_non_null(strstr(text, "copy-promoted"));
-	free(text);
-	json_decref(events);
+	assert_event("copy-promoted");
 	toggle_full(ds(full));
 	set_duty(resting, "active");
 	await_objectives();
@@ -892,12 +887,7 @@ static void a_write_that_reached_only_a_stale_copy_is_undone(void)
 	call_begin(alice, &write);
 	client_write(writer.file, MIB, slice_of_text("stray"), call_done, &write);
 	await_held_call();
-	struct compound compound = { 0 };
-	compound_put_handle(&compound, &holder.handle);
-	COMPOUND_ADD(&compound, LAYOUTGET, .loga_layout_type = LAYOUT4_FLEX_FILES,
-		     .loga_iomode = LAYOUTIOMODE4_READ, .loga_offset = MIB, .loga_length = KIB,
-		     .loga_stateid = file_stateid(holder.file), .loga_maxcount = 4 * KIB);
-	user_expect(bob, &compound, NFS4_OK, "get a layout", NULL);
+	file_take_unused_layout(holder, LAYOUTIOMODE4_READ, MIB);
 	user_vanish(alice);
 	call_await(alice, &write);
 	struct blob blob = blob_at("/data/file", MIB);

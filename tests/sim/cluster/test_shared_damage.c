@@ -206,12 +206,7 @@ static void an_event_tells_of_a_copy_that_takes_over_uncompared(void)
 		assert_path_holds("data/.snapshot/s/file", 0, "synced");
 		cluster_heal();
 	}
-	json_t *events;
-	API_MUST(&events, "GET /v1/events");
-	char *text = json_dumps(events, 0);
-	assert_non_null(strstr(text, "copy-promoted"));
-	free(text);
-	json_decref(events);
+	assert_event("copy-promoted");
 }
 
 static struct {
