@@ -144,6 +144,12 @@ static const struct config_key keys[] = {
 	{ "cluster_name", CONFIG_TEXT, FIELD(cluster_name), .required = true },
 	{ "secret", CONFIG_TEXT, FIELD(secret), .required = true },
 	{ "admin_token", CONFIG_TEXT, FIELD(admin_token), .required = true },
+	{ "tls", CONFIG_CUSTOM, FIELD(tls.mode), .parse = tls_config_parse_mode },
+	{ "tls_ca", CONFIG_TEXT, FIELD(tls.ca) },
+	{ "tls_ca_key", CONFIG_TEXT, FIELD(tls.ca_key) },
+	{ "tls_names", CONFIG_TEXT, FIELD(tls.names) },
+	{ "tls_lifetime", CONFIG_DURATION, FIELD(tls.lifetime_ms), .min = TLS_MIN_LIFETIME_MS,
+	  .max = TLS_MAX_LIFETIME_MS },
 	{ "floating_address", CONFIG_CUSTOM, FIELD(floating_address), .parse = parse_floating },
 	{ "floating_interface", CONFIG_TEXT, FIELD(floating_interface) },
 	{ "nfs", CONFIG_ADDRESS, FIELD(node.shared_nfs) },
@@ -296,13 +302,15 @@ pt_err mds_config_load(const char *path, struct mds_config *config, struct error
 	engine_set_init(&config->engines);
 	config->node.fleet.engines = config->engines.list;
 	TRY(config_load(path, keys, ARRAY_LEN(keys), config, error));
+	if (tls_config_settle(&config->tls, path, error) != PT_OK)
+		return error_prefix(error, "%s", path);
 	return settle(config, error) == PT_OK ? PT_OK : error_prefix(error, "%s", path);
 }
 
 pt_err mds_config_check_secrets(const struct mds_config *config, struct error *error)
 {
 	if (!strstr(config->secret, PLACEHOLDER) && !strstr(config->admin_token, PLACEHOLDER))
-		return PT_OK;
+		return tls_config_check_files(&config->tls, error);
 	return error_set(error, PT_ERR_INVALID,
 			 "secret or admin_token is still the example's " PLACEHOLDER
 			 "; `openssl rand -hex 24` makes a good one");
@@ -343,6 +351,7 @@ void mds_config_print(const struct mds_config *config, FILE *out)
 		(void)fprintf(out, "nfs = %s\n", address_format(&node->shared_nfs).text);
 	if (node->own_nfs.version)
 		(void)fprintf(out, "own_nfs = %s\n", address_format(&node->own_nfs).text);
+	tls_config_print(&config->tls, out);
 	(void)fprintf(out, "allow_drills = %s\n", config->allow_drills ? "true" : "false");
 	for (size_t i = 0; i < config->engines.plugin_count; i++)
 		print_text("engine", config->engines.plugins[i].path, out);

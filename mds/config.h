@@ -6,6 +6,7 @@
 
 #include "common/log.h"
 #include "dataplane/plugin/loader.h"
+#include "mds/config_tls.h"
 #include "mds/node.h"
 
 #define MDS_SECRET_SIZE 160
@@ -28,6 +29,7 @@ struct mds_config {
 	enum log_level log_level;
 	bool allow_drills;
 	struct engine_set engines;
+	struct tls_config tls;
 };
 
 pt_err mds_config_load(const char *path, struct mds_config *config, struct error *error);

@@ -34,7 +34,7 @@ fuzzer(replies 5000)
 fuzzer(rpc 5000)
 fuzzer(stored 200)
 
-target_sources(fuzz_config PRIVATE ${PROJECT_SOURCE_DIR}/mds/config.c)
+target_sources(fuzz_config PRIVATE ${PROJECT_SOURCE_DIR}/mds/config.c ${PROJECT_SOURCE_DIR}/mds/config_tls.c)
 target_link_options(fuzz_config PRIVATE -Wl,--wrap=engine_set_load)
 target_link_options(fuzz_data_server PRIVATE -Wl,--wrap=fsync,--wrap=fdatasync)
 target_link_options(fuzz_replies PRIVATE -Wl,--wrap=rpc_send)
