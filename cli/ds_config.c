@@ -30,19 +30,6 @@ static struct address listen_address(const struct nfs3_url *url, const json_t *a
 	return alone ? own : any;
 }
 
-static pt_err configure_own(const json_t *server, json_t *files, struct error *error)
-{
-	struct nfs3_url url;
-	TRY(nfs3_url_parse(field_text(server, "url"), false, &url, error));
-	struct address listen = listen_address(&url, json_object_get(server, "addresses"));
-	json_object_set_new(files, "ds_conf",
-			    json_sprintf("# /etc/pontoon/ds.conf. Set data_dir to a directory on "
-					 "the disk that is to hold the data.\n"
-					 "listen = %s\ndata_dir = /var/lib/pontoon-ds\n",
-					 address_format(&listen).text));
-	return PT_OK;
-}
-
 /* Sets of hosts are the keys of objects, so that none is listed twice. */
 static pt_err find_members(struct cli *cli, json_t *hosts, struct error *error)
 {
@@ -87,6 +74,26 @@ static char *join(json_t *hosts, const char *suffix, const char *between)
 	}
 	buf_put_u8(&out, 0);
 	return (char *)out.data;
+}
+
+static pt_err configure_own(struct cli *cli, const json_t *server, json_t *files,
+			    struct error *error)
+{
+	struct nfs3_url url;
+	TRY(nfs3_url_parse(field_text(server, "url"), false, &url, error));
+	struct address listen = listen_address(&url, json_object_get(server, "addresses"));
+	json_t *members = json_object();
+	pt_err err = find_members(cli, members, error);
+	char *trusted = join(members, "", ", ");
+	json_object_set_new(files, "ds_conf",
+			    json_sprintf("# /etc/pontoon/ds.conf. Set data_dir to a directory on "
+					 "the disk that is to hold the data.\n"
+					 "listen = %s\ndata_dir = /var/lib/pontoon-ds\n"
+					 "metadata_servers = %s\n",
+					 address_format(&listen).text, trusted));
+	free(trusted);
+	json_decref(members);
+	return err;
 }
 
 static json_t *exports_line(const char *path, json_t *members, json_t *clients)
@@ -160,7 +167,7 @@ static pt_err configure(struct cli *cli, const json_t *server, json_t *files, st
 			url);
 	if (cli_has(cli, "clients"))
 		return cli_misuse(cli, error, "pontoon-ds has no list of clients; use a firewall");
-	return configure_own(server, files, error);
+	return configure_own(cli, server, files, error);
 }
 
 static pt_err find_server(struct cli *cli, const char *text, json_t **server, struct error *error)

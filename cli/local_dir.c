@@ -307,7 +307,9 @@ pt_err local_write_configs(const struct local *local, struct error *error)
 		if (process.is_node)
 			describe_node(local, &process, text);
 		else
-			APPEND(text, "listen = 127.0.0.1:%u\ndata_dir = %s\n",
+			APPEND(text,
+			       "listen = 127.0.0.1:%u\ndata_dir = %s\n"
+			       "metadata_servers = 127.0.0.1, ::1\n",
 			       local_port(local, PORT_DATA, process.number), data.text);
 		TRY(make_dir(local_path(local, process.name, NULL).text, 0777, error));
 		TRY(make_dir(data.text, 0700, error));

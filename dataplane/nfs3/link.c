@@ -38,7 +38,9 @@ static const char *explain(pt_err err)
 	case PT_ERR_TIMEOUT:
 		return "the server does not answer";
 	case PT_ERR_ACCESS:
-		return "the server refused our credentials; export with sec=sys, and with "
+		return "the server refused our credentials; list this host under "
+		       "metadata_servers in its ds.conf, or for nfs:// export with sec=sys, and "
+		       "with "
 		       "\"insecure\" if the metadata server may not use ports below 1024";
 	case PT_ERR_UNSUPPORTED:
 		return "the server does not offer NFS version 3 there";

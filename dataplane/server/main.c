@@ -21,6 +21,8 @@ static const char usage[] =
 	"FILE holds lines of KEY = VALUE:\n"
 	"  listen        address and port, such as 127.0.0.1:20490 (required)\n"
 	"  data_dir      where the data is kept; created if missing (required)\n"
+	"  metadata_servers\n"
+	"                their addresses or networks; other hosts may only use layouts\n"
 	"  io            auto (default), uring or threads\n"
 	"  log_level     debug, info (default), warn or error\n"
 	"  allow_drills  true lets `pontoon drill data-server` kill it (default: false)\n";

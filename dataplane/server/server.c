@@ -16,12 +16,14 @@
 #define MAX_OPEN_FILES 8192
 #define MAX_PEERS 16384
 #define PEER_TIMEOUT_MS 120000
+#define WARNING_PAUSE_MS 60000
 
 struct peer {
 	struct server *server;
 	struct rpc_conn *conn; /* NULL once closed; the peer lives until its calls end. */
 	size_t charged_bytes;
 	bool paused;
+	bool trusted; /* It is a metadata server. */
 	LIST_ENTRY(peer) link;
 };
 
@@ -34,7 +36,8 @@ struct server {
 	struct env_timer *stop_timer;
 	env_callback *stopped;
 	void *stopped_arg;
-	bool allow_drills;
+	struct server_config config;
+	uint64_t next_warning_ms;
 };
 
 static const struct procedure procedures[] = {
@@ -222,7 +225,7 @@ static void serve_die(struct peer *peer, const struct rpc_call *call)
 {
 	struct reader args = reader_of(call->args);
 	bool in_earnest = read_u32(&args);
-	uint8_t allowed[4] = { 0, 0, 0, peer->server->allow_drills && call->cred.uid == 0 };
+	uint8_t allowed[4] = { 0, 0, 0, peer->server->config.allow_drills && call->cred.uid == 0 };
 	if (args.failed) {
 		rpc_refuse(peer->conn, call->xid, RPC_REFUSE_GARBAGE);
 		return;
@@ -248,10 +251,39 @@ static void serve_own_program(struct peer *peer, const struct rpc_call *call)
 		rpc_refuse(peer->conn, call->xid, RPC_REFUSE_PROCEDURE);
 }
 
+/* All that a layout is for. Anything else would show a client the handles and owners of other
+ * files, or let it undo a fence. */
+static bool is_for_any_host(const struct rpc_call *call)
+{
+	if (call->procedure == NFSPROC3_NULL) /* It is 0 in every program. */
+		return true;
+	return call->program == NFS_PROGRAM && call->cred.uid != 0 &&
+	       (call->procedure == NFSPROC3_READ || call->procedure == NFSPROC3_WRITE ||
+		call->procedure == NFSPROC3_COMMIT);
+}
+
+static void refuse_stranger(struct peer *peer, const struct rpc_call *call)
+{
+	struct server *server = peer->server;
+	uint64_t now_ms = env_now_ms(server->service.env);
+	if (now_ms >= server->next_warning_ms) {
+		struct address local, remote;
+		rpc_addresses(peer->conn, &local, &remote);
+		log_warn(
+			"refused %s a call that only a metadata server may make. If it is one, add "
+			"it to metadata_servers",
+			address_format_ip(&remote).text);
+		server->next_warning_ms = now_ms + WARNING_PAUSE_MS;
+	}
+	rpc_refuse(peer->conn, call->xid, RPC_REFUSE_WEAK_AUTH);
+}
+
 static void peer_called(void *arg, const struct rpc_call *call)
 {
 	struct peer *peer = arg;
-	if (call->program == MOUNT_PROGRAM)
+	if (!peer->trusted && !is_for_any_host(call))
+		refuse_stranger(peer, call);
+	else if (call->program == MOUNT_PROGRAM)
 		mount_serve(peer->conn, call, &peer->server->service.store.root);
 	else if (call->program == DS_PROGRAM)
 		serve_own_program(peer, call);
@@ -280,6 +312,16 @@ static void peer_failed(void *arg, pt_err cause)
 	close_peer(arg);
 }
 
+static bool is_trusted(const struct server_config *config, struct env_stream *stream)
+{
+	struct address local, remote;
+	env_stream_addresses(stream, &local, &remote);
+	for (size_t i = 0; i < config->trusted_count; i++)
+		if (network_contains(&config->trusted[i], &remote))
+			return true;
+	return config->trusted_count == 0;
+}
+
 static void peer_accepted(void *arg, struct env_stream *stream)
 {
 	static const struct rpc_handlers handlers = { .called = peer_called,
@@ -293,6 +335,7 @@ static void peer_accepted(void *arg, struct env_stream *stream)
 		log_warn("%zu connections are open; more will be refused", server->max_peers);
 	struct peer *peer = mem_zalloc(sizeof(*peer));
 	peer->server = server;
+	peer->trusted = is_trusted(&server->config, stream);
 	LIST_INSERT_HEAD(&server->peers, peer, link);
 	env_stream_set_timeout(stream, PEER_TIMEOUT_MS);
 	peer->conn = rpc_accept(server->service.env, stream, MAX_RECORD_BYTES, &handlers, peer);
@@ -334,7 +377,7 @@ pt_err server_open(struct env *env, const struct server_config *config, struct s
 	struct server *opened = mem_zalloc(sizeof(*opened));
 	struct service *service = &opened->service;
 	service->env = env;
-	opened->allow_drills = config->allow_drills;
+	opened->config = *config;
 	STAILQ_INIT(&service->copies_waiting);
 	pt_err err = store_open(&service->store, env, config->data_dir, error);
 	if (err == PT_OK)
@@ -354,6 +397,10 @@ pt_err server_open(struct env *env, const struct server_config *config, struct s
 	service->survey = env_worker_new(env, "survey");
 	log_info("serving %s on %s with %s", config->data_dir, address_format(&config->listen).text,
 		 disk_mode_name(service->disk));
+	if (config->trusted_count == 0 && !address_is_loopback(&config->listen))
+		log_warn(
+			"any host may act as root here: list the metadata servers' addresses under "
+			"metadata_servers in the configuration");
 	*server = opened;
 	return PT_OK;
 }

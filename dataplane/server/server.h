@@ -5,11 +5,16 @@
 
 #include "dataplane/server/disk.h"
 
+#define SERVER_MAX_TRUSTED 32
+
 struct server_config {
 	struct address listen;
 	char data_dir[PATH_MAX];
 	enum disk_mode io;
 	bool allow_drills;
+	/* Where the metadata servers call from. With none, any host may be one. */
+	size_t trusted_count;
+	struct network trusted[SERVER_MAX_TRUSTED];
 };
 
 struct server;

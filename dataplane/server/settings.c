@@ -36,6 +36,31 @@ static pt_err parse_log_level(void *field, const char *key UNUSED, const char *v
 	return PT_OK;
 }
 
+/* An empty list is refused, since it would trust every host. */
+static pt_err parse_trusted(void *field, const char *key UNUSED, const char *value,
+			    struct error *error)
+{
+	static const char gaps[] = ", \t";
+	struct server_config *server = field;
+	value += strspn(value, gaps);
+	do {
+		char item[64];
+		size_t len = strcspn(value, gaps);
+		if (server->trusted_count == SERVER_MAX_TRUSTED)
+			return error_set(error, PT_ERR_INVALID,
+					 "there may be at most %d; join some into networks",
+					 SERVER_MAX_TRUSTED);
+		if (!text_format(item, sizeof(item), "%.*s", (int)len, value) ||
+		    !network_parse(item, &server->trusted[server->trusted_count++]))
+			return error_set(error, PT_ERR_INVALID,
+					 "\"%s\" is not an address such as 10.0.0.1, or a network "
+					 "such as 10.0.0.0/28",
+					 item);
+		value += len + strspn(value + len, gaps);
+	} while (*value);
+	return PT_OK;
+}
+
 static const struct config_key keys[] = {
 	{ "listen", CONFIG_ADDRESS, CONFIG_FIELD(struct ds_settings, server.listen),
 	  .required = true },
@@ -45,6 +70,8 @@ static const struct config_key keys[] = {
 	{ "log_level", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, log_level),
 	  .parse = parse_log_level },
 	{ "allow_drills", CONFIG_BOOL, CONFIG_FIELD(struct ds_settings, server.allow_drills) },
+	{ "metadata_servers", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, server),
+	  .parse = parse_trusted },
 };
 
 pt_err ds_settings_load(const char *path, struct ds_settings *settings, struct error *error)
@@ -60,4 +87,9 @@ void ds_settings_print(const struct ds_settings *settings, FILE *out)
 		      "listen = %s\ndata_dir = %s\nio = %s\nlog_level = %s\nallow_drills = %s\n",
 		      address_format(&server->listen).text, server->data_dir, io_names[server->io],
 		      level_names[settings->log_level], server->allow_drills ? "true" : "false");
+	for (size_t i = 0; i < server->trusted_count; i++)
+		(void)fprintf(out, "metadata_servers = %s\n",
+			      network_format(&server->trusted[i]).text);
+	if (server->trusted_count == 0)
+		(void)fputs("# metadata_servers is not set, so any host may act as root.\n", out);
 }

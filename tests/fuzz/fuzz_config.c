@@ -149,7 +149,8 @@ void fuzz_add_seeds(void)
 		{ CLIENT_FILE, "endpoints = http://10.0.0.1:2050, https://mds2:2050\ntoken = t\n"
 			       "nfs = 10.0.0.10:2049, mds.example:2049\nca = /ca.pem\n" },
 		{ DS_FILE, "listen = [::]:20490\ndata_dir = '/var/lib/ds'\nio = uring\n"
-			   "log_level = Debug\nallow_drills = true\n" },
+			   "log_level = Debug\nallow_drills = true\n"
+			   "metadata_servers = 10.0.0.1, fd00::/64\n" },
 		{ TEXT, "18446744073709551615" },
 		{ TEXT, "1.5 TiB" },
 		{ TEXT, "250ms" },

@@ -16,6 +16,7 @@ GUEST = Path(__file__).resolve().parents[1] / "lab" / "guest"
 NFS, MOUNT = 100003, 100005
 GETATTR, SETATTR, LOOKUP, READ, WRITE, CREATE, MKDIR, REMOVE, COMMIT = 1, 2, 3, 6, 7, 8, 9, 12, 21
 ACCES, EXIST, NAMETOOLONG, BADHANDLE, NOTSUPP = 13, 17, 63, 10001, 10004
+READDIR, NOENT, STALE = 16, 2, 70
 DESCRIPTORS = 256
 
 
@@ -59,8 +60,8 @@ class Server:
         self.process.terminate()
         assert self.process.wait(60) == 0
 
-    def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+    def connect(self, source="127.0.0.1"):
+        return socket.create_connection(("127.0.0.1", self.port), 60, (source, 0))
 
     def refusal(self, *options, prefix=()):
         run = subprocess.run([*prefix, *self.command, *options], capture_output=True, text=True,
@@ -165,6 +166,49 @@ def test_no_name_or_handle_leads_outside(server):
     assert client.handle_at(client.call(LOOKUP, client.root + opaque(b"..")), 4) == client.root
     assert client.status(GETATTR, opaque(client.root[4:13] + b"../format")) == BADHANDLE
     assert client.status(MKDIR, client.root + opaque(b"folder")) == NOTSUPP
+
+    file, before = client.create(b"file"), server.config.read_bytes()
+    link = opaque(file[4:13] + b"link")
+    assert client.status(WRITE, write_args(link, b"through a link")) == STALE
+    assert client.status(SETATTR, link + words(0, 0, 0, 1, 0, 0, 0, 0, 0)) == STALE
+    for name in (b"/etc/passwd", b"../../ds.conf", b".."):
+        assert client.status(READ, opaque(file[4:13] + name) + words(0, 0, 9)) == BADHANDLE
+    assert client.call(1, opaque(b"/.."), program=MOUNT) == words(NOENT)
+    assert server.config.read_bytes() == before
+
+
+def test_other_hosts_than_the_metadata_servers_may_only_use_layouts(stopped):
+    for bad in ("", "mds1", "10.0.0.1/33"):
+        stopped.configure(stopped.port, stopped.data, f"metadata_servers = {bad}\n")
+        assert "metadata_servers" in stopped.refusal("--check")
+    stopped.configure(stopped.port, stopped.data, "metadata_servers = 127.0.2.0/24, 127.0.0.1\n")
+    stopped.start()
+    try:
+        member, other = Client(stopped), Client(stopped)
+        other.stream = stopped.connect("127.0.1.1").makefile("rwb")
+        file = member.create(b"file")
+        assert other.status(WRITE, write_args(file, b"its own"), 50) == 0
+        assert other.status(COMMIT, file + words(0, 0, 0), 50) == 0
+        assert b"its own" in other.call(READ, file + words(0, 0, 9), 50)
+        assert other.call(0, b"") == b""
+        before = member.call(GETATTR, file)
+
+        assert other.call(WRITE, write_args(file, b"as root")) is None
+        assert other.call(READ, file + words(0, 0, 9)) is None
+        for uid in (0, 50):
+            assert other.call(1, opaque(b"/"), uid, program=MOUNT) is None
+            for procedure, args in ((SETATTR, file + words(1, 0o666, 0, 0, 0, 0, 0, 0)),
+                                    (GETATTR, file),
+                                    (LOOKUP, member.root + opaque(b"file")),
+                                    (READDIR, member.root + words(0, 0, 0, 0, 4096)),
+                                    (CREATE, member.create_args(b"new")),
+                                    (REMOVE, member.root + opaque(b"file"))):
+                assert other.call(procedure, args, uid) is None
+        assert member.call(GETATTR, file) == before
+        assert {path.name: path.read_bytes() for path in (stopped.data / "files").iterdir()} == {
+            "file": b"its own"}
+    finally:
+        stopped.stop()
 
 
 def test_only_root_changes_owners_and_names(server):
