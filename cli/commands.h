@@ -6,6 +6,7 @@
 extern const struct cli_command local_commands[];
 extern const struct cli_command status_commands[];
 extern const struct cli_command volume_commands[];
+extern const struct cli_command export_commands[];
 extern const struct cli_command snapshot_commands[];
 extern const struct cli_command schedule_commands[];
 extern const struct cli_command clone_commands[];

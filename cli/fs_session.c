@@ -145,6 +145,8 @@ static const char *remedy_for(pt_err err, const char *path)
 		return ". Write the path without . and ..";
 	if (err == PT_ERR_READ_ONLY && is_at_top)
 		return ". The top holds only volumes (`pontoon volume list`); write /VOLUME/NAME";
+	if (err == PT_ERR_ACCESS && is_at_top)
+		return ". Is it open to this host? See `pontoon export list`";
 	if (err == PT_ERR_CROSS_VOLUME)
 		return ". Copy it with `fs get` and `fs put`";
 	return "";

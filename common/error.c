@@ -36,6 +36,7 @@ static const struct {
 	[PT_ERR_DISCONNECTED] = { "connection lost", ECONNRESET },
 	[PT_ERR_TIMEOUT] = { "timed out", ETIMEDOUT },
 	[PT_ERR_NOT_LEADER] = { "not the leader", 0 },
+	[PT_ERR_QUOTA] = { "disk quota exceeded", EDQUOT },
 };
 
 pt_err error_set(struct error *error, pt_err code, const char *format, ...)

@@ -32,6 +32,7 @@ typedef enum {
 	PT_ERR_DISCONNECTED, /* The outcome is unknown. */
 	PT_ERR_TIMEOUT,	     /* The outcome is unknown. */
 	PT_ERR_NOT_LEADER,
+	PT_ERR_QUOTA,
 } pt_err;
 
 struct error {

@@ -276,6 +276,36 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Name"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/exports:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: List the export rules
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Export"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Add a rule, in place of any for the same network
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Export"}}}
+      responses:
+        "201":
+          description: The rule
+          content: {application/json: {schema: {$ref: "#/components/schemas/Export"}}}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: Remove the rule for a network
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+        - {name: network, in: query, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Name"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/volumes/{name}/diff:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -1073,7 +1103,18 @@ components:
         origin: {type: [string, "null"], description: "The VOLUME@NAME that it depends on"}
         splitting: {type: boolean}
         snapshots: {type: integer}
+        exports: {type: array, items: {$ref: "#/components/schemas/Export"}}
         schedules: {type: array, items: {$ref: "#/components/schemas/Schedule"}}
+    Export:
+      type: object
+      required: [network]
+      properties:
+        network: {type: string, description: A CIDR}
+        read_only: {type: boolean}
+        no_root_squash: {type: boolean}
+        insecure: {type: boolean, description: Ports from 1024 on are accepted too}
+        name: {type: string, readOnly: true, description: The network}
+        volume: {type: string, readOnly: true}
     Snapshot:
       type: object
       properties:

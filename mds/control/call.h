@@ -48,6 +48,7 @@ call_handler list_snapshots, get_snapshot, create_snapshot, set_snapshot, delete
 call_handler roll_back, restore_path, clone_snapshot, clone_path;
 call_handler get_diff, list_versions, restore_version, purge_kept_versions;
 call_handler list_schedules, add_schedule, remove_schedule;
+call_handler list_exports, add_export, remove_export;
 call_handler list_servers, add_server, set_server, accept_empty_server, remove_server;
 call_handler list_engines;
 call_handler get_server, explain_file;
@@ -87,6 +88,7 @@ struct volume_settings;
 pt_err volume_settings_read(const json_t *body, struct volume_settings *settings,
 			    struct error *error);
 json_t *volume_to_json(struct control_call *call, const struct volume *volume);
+json_t *exports_to_json(const struct volume *volume);
 json_t *schedules_to_json(struct task *task, const struct volume *volume);
 /* What is in force for the inode. */
 json_t *objective_to_json(struct task *task, const struct volume *volume,

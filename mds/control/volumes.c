@@ -22,7 +22,7 @@ json_t *volume_to_json(struct control_call *call, const struct volume *volume)
 		json_array_append_new(open,
 				      json_string(network_format(&options->open_networks[i]).text));
 	/* clang-format off */
-	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o?, s:b, s:o, s:o}",
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o?, s:b, s:o, s:o, s:o}",
 		"name", json_of_text(volume->name),
 		"segment_size", json_of_count(volume->segment_bytes),
 		"copies", json_of_count(volume_copies(volume)),
@@ -36,6 +36,7 @@ json_t *volume_to_json(struct control_call *call, const struct volume *volume)
 		"origin", branch_depth(task->txn, volume->branch) ? json_of_text(volume->origin) : NULL,
 		"splitting", volume_is_flattening(task, volume),
 		"snapshots", json_of_count(volume->snapshot_count),
+		"exports", exports_to_json(volume),
 		"schedules", schedules_to_json(task, volume));
 	/* clang-format on */
 }

@@ -41,6 +41,7 @@ enum job_kind {
 	JOB_SCRUB,	     /* - */
 	JOB_FORGET_SERVER,   /* server */
 	JOB_SEEK_LOST,	     /* blob, how often its fence has failed */
+	JOB_ENFORCE_EXPORTS, /* volume */
 	JOB_KIND_COUNT,
 };
 

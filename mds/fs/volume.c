@@ -4,6 +4,7 @@
 
 /* A stored 0 is one copy: an upgrade must not double what such a volume takes. */
 #define STORED_DEFAULT_COPIES 127
+#define FIRST_USER_PORT 1024
 
 static void decode(uint64_t id, struct reader *row, struct volume *volume)
 {
@@ -118,4 +119,9 @@ const struct export_rule *export_match(const struct export_rule *rules, size_t c
 		    (!best || rules[i].network.prefix_bits > best->network.prefix_bits))
 			best = &rules[i];
 	return best;
+}
+
+bool export_admits(const struct export_rule *rule, const struct address *address)
+{
+	return rule && (address->port < FIRST_USER_PORT || (rule->flags & EXPORT_ANY_PORT));
 }

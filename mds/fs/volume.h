@@ -63,3 +63,5 @@ uint64_t volumes_change(struct task *task);
 /* The rule with the longest prefix that covers the address; the first of equals. NULL if none. */
 const struct export_rule *export_match(const struct export_rule *rules, size_t count,
 				       const struct address *address);
+/* Whether there is a rule, and it takes the address's port. */
+bool export_admits(const struct export_rule *rule, const struct address *address);

@@ -52,6 +52,8 @@ static nfs_status attempt(struct compound *c, const struct operation *operation,
 	CHECK(operation->refusal);
 	if (c->next > 0 && task_is_heavy(c->task))
 		return nfs_status_from(task_yield(c->task));
+	if (operation->flags & OP_SESSIONLESS)
+		CHECK(compound_check_host(c));
 	if (operation->flags & OP_NEEDS_FILE) {
 		CHECK(object_resolve(c, &c->current, object));
 		if ((operation->flags & OP_WRITES) && object->read_only)

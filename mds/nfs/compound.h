@@ -65,6 +65,7 @@ struct compound {
 
 	uint64_t returned_layout; /* How far a LAYOUTRETURN of many has come. */
 	uint64_t passed_snapshot; /* How far a READDIR has looked without finding an entry. */
+	uint64_t passed_volume;	  /* How far compound_check_host has looked. */
 
 	struct position current, saved;
 	struct object *object;
@@ -98,6 +99,8 @@ void slot_log(struct compound *c);
 void slot_release(struct compound *c);
 
 /* object.c */
+/* Refuses a caller that may use no volume at all. */
+nfs_status compound_check_host(struct compound *c);
 nfs_status object_resolve(struct compound *c, const struct position *position,
 			  struct object *object);
 /* Fills in the rest from `object->volume`, for the inode with this number. */

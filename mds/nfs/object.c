@@ -4,7 +4,7 @@
 #include "mds/nfs/compound.h"
 
 #define NOBODY 65534
-#define FIRST_USER_PORT 1024
+#define VOLUMES_PER_STEP 128
 
 static void squash_root(struct rpc_cred *cred)
 {
@@ -17,14 +17,38 @@ static void squash_root(struct rpc_cred *cred)
 			cred->groups[i] = NOBODY;
 }
 
-static nfs_status apply_rules(const struct compound *c, struct object *object)
+/* The rule under which the caller may use the volume, or every volume if that is NULL. */
+static const struct export_rule *find_rule(const struct compound *c, const struct volume *volume)
 {
 	const struct nfs_options *options = &c->server->options;
 	const struct export_rule *rule =
 		export_match(options->rules, options->rule_count, &c->peer);
+	if (!rule && volume)
+		rule = export_match(volume->rules, volume->rule_count, &c->peer);
+	return export_admits(rule, &c->peer) ? rule : NULL;
+}
+
+nfs_status compound_check_host(struct compound *c)
+{
+	struct volume volume;
+	/* Clients come in crowds, and for the same volume. */
+	if (find_rule(c, volume_get(c->task, c->server->last_admitting, &volume) ? &volume : NULL))
+		return NFS_OK;
+	for (size_t seen = 0; seen < VOLUMES_PER_STEP; seen++, c->passed_volume = volume.id) {
+		if (!volume_next(c->task, c->passed_volume, &volume))
+			return NFS_STATUS(NFS4ERR_ACCESS);
+		if (find_rule(c, &volume)) {
+			c->server->last_admitting = volume.id;
+			return NFS_OK;
+		}
+	}
+	return nfs_status_from(task_yield(c->task));
+}
+
+static nfs_status apply_rules(const struct compound *c, struct object *object)
+{
+	const struct export_rule *rule = find_rule(c, &object->volume);
 	if (!rule)
-		rule = export_match(object->volume.rules, object->volume.rule_count, &c->peer);
-	if (!rule || (c->peer.port >= FIRST_USER_PORT && !(rule->flags & EXPORT_ANY_PORT)))
 		return NFS_STATUS(NFS4ERR_ACCESS);
 	object->cred = c->cred;
 	if (!(rule->flags & EXPORT_TRUST_ROOT))

@@ -180,6 +180,13 @@ static nfs_status put_grant(struct compound *c, const LAYOUTGET4args *args,
 	return NFS_STATUS(c->reply.len - start <= args->loga_maxcount ? NFS4_OK : NFS4ERR_TOOSMALL);
 }
 
+/* The ids in a write layout also read. */
+static bool may_have_layout(const struct object *object, bool write)
+{
+	return access_check_io(&object->cred, &object->inode, false) == PT_OK &&
+	       (!write || access_check_io(&object->cred, &object->inode, true) == PT_OK);
+}
+
 static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 {
 	struct inode *inode = &c->object->inode;
@@ -189,6 +196,11 @@ static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 	bool write = args->loga_iomode == LAYOUTIOMODE4_RW;
 	CHECK(check_layoutget(c, args, &needed));
 	CHECK(compound_client(c, &client));
+	/* An open outlives a change of mode, so its I/O must go on through us. Linux would fail it
+	 * on NFS4ERR_ACCESS. */
+	if (!may_have_layout(c->object, write))
+		return c->request.speculative ? try_later(c)
+					      : NFS_STATUS(NFS4ERR_LAYOUTUNAVAILABLE);
 	uint32_t cleared = write ? access_bits_cleared_by_write(&c->object->cred, inode) : 0;
 	/* Inside an OPEN, grant only what is free and has no effect. Linux may also discard a grant
 	 * there if it holds a layout already. */

@@ -32,6 +32,7 @@ struct nfs_server {
 	struct env_timer *listen_timer;
 	unsigned listen_attempts;
 	struct admission admission;
+	uint64_t last_admitting;	   /* The volume whose rules last let a host in. */
 	const struct nfs_watcher *watcher; /* Or NULL. */
 	void *watcher_arg;
 };

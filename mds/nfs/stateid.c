@@ -95,11 +95,15 @@ nfs_status stateid_check_io(struct compound *c, const stateid4 *stateid, bool wr
 		return NFS_STATUS(NFS4ERR_BAD_STATEID);
 	if (state.kind == STATE_LOCK)
 		INVARIANT(state_get(c->task, state.client, STATE_OPEN, state.open_id, &state));
+	/* Root may have opened it before the rules came to squash root. */
+	if (object->cred.uid != c->cred.uid)
+		CHECK_ERR(access_check_io(&object->cred, &object->inode, writing));
 	if (state.access & (writing ? SHARE_WRITE : SHARE_READ))
 		return NFS_OK;
 	if (writing)
 		return NFS_STATUS(NFS4ERR_OPENMODE);
-	/* A write-only open may read, since a client fills partly written pages. */
+	/* A client fills partly written pages under a write-only open (RFC 8881 section 9.1.2). */
+	CHECK_ERR(access_check_io(&object->cred, &object->inode, false));
 	bool denied = share_conflicts(c->task, state.file, &state, SHARE_READ, 0);
 	return NFS_STATUS(denied ? NFS4ERR_LOCKED : NFS4_OK);
 }

@@ -8,6 +8,7 @@
 #include "mds/fs/namespace.h"
 #include "mds/fs/segment.h"
 #include "mds/ops/enrol.h"
+#include "mds/ops/exports.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/sizes.h"
 #include "mds/ops/survey.h"
@@ -149,6 +150,8 @@ pt_err admin_volume_set(struct request *request, const char *name,
 	TRY(find_volume(&request->task, slice_of_text(name), volume, &root, error));
 	if (settings->has_copies && settings->copies != volume->copies)
 		survey_afresh(&request->task, false);
+	if (settings->has_rules)
+		exports_enforce(&request->task, volume);
 	apply_settings(request, settings, volume, &root);
 	return PT_OK;
 }

@@ -10,6 +10,7 @@
 #include "mds/ops/devices.h"
 #include "mds/ops/duplicate.h"
 #include "mds/ops/enrol.h"
+#include "mds/ops/exports.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/holder.h"
 #include "mds/ops/idle.h"
@@ -63,6 +64,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_PURGE_VERSIONS, &purge_versions_job, NULL);
 	jobs_register(mds->core, JOB_EXPIRE_VERSIONS, &expire_versions_job, mds);
 	jobs_register(mds->core, JOB_RECLAIM, &reclaim_job, NULL);
+	jobs_register(mds->core, JOB_ENFORCE_EXPORTS, &enforce_exports_job, NULL);
 	jobs_register(mds->core, JOB_FLATTEN, &flatten_job, NULL);
 }
 

@@ -85,6 +85,8 @@ static const char *const seeds[] = {
 	"'mode':'0750'}\nGET /v1/volumes\nDELETE /v1/volumes/new",
 	"PATCH " VOLUME " {'copies':3,'keep_versions':1,'keep_versions_ms':10000,'allow':"
 	"['10.0.0.0/8']}\nGET /v1/volumes/d%61ta",
+	"POST " VOLUME "/exports {'network':'10.0.2.0/24','read_only':true,'insecure':true}\n"
+	"GET " VOLUME "/exports\nDELETE " VOLUME "/exports?network=10.0.2.0%2F24",
 	"POST " VOLUME "/rename {'name':'renamed'}",
 	"POST " SNAPSHOTS " {'name':'t'}\nGET " VOLUME "/diff?old=s&new=t",
 	"PATCH " SNAPSHOTS "/s {'held':true}\nGET " SNAPSHOTS "?from=0.0.0.0.0\nGET " SNAPSHOTS

@@ -332,6 +332,7 @@ def test_a_volume_serves_only_the_networks_that_it_allows(make_cluster):
     assert allowed.attempt(*walk("/data")) in ("NOENT", "ACCESS")
     squashed = allowed.run(team, nfs4.mkdir("dir"), GETATTR)[-1]
     assert (squashed["owner"], squashed["group"]) == (b"65534", b"65534")
+    cluster.run("export", "add", "data", "127.0.0.0/8", "--insecure")
     for refused in (Client(cluster.port, stranger_source), Client(cluster.port, ("127.0.1.1", 0))):
         assert refused.attempt(*walk("/team")) in ("NOENT", "ACCESS", "PERM")
         assert refused.attempt(team, nfs4.readdir()) in ("STALE", "ACCESS", "PERM")
@@ -357,9 +358,10 @@ def test_ipv6_serves_for_mounts_rules_and_data_servers(make_cluster):
                                        expect=None).returncode, "the data server")
     Client(cluster.port).put("/data/file", b"over IPv6")
 
-    client = Client(cluster.own_nfs_port("mds1"), low_port("::1"))
-    assert client.attempt(*walk("/data")) == "ACCESS"
+    with pytest.raises(nfs4.Refused, match="ACCESS"):
+        Client(cluster.own_nfs_port("mds1"), ("::1", 0))
     cluster.run("volume", "set", "data", "--allow", "::1/128")
+    client = Client(cluster.own_nfs_port("mds1"), low_port("::1"))
     assert client.get("/data/file") == b"over IPv6"
     opened, handle = client.run(*walk("/data"), nfs4.open_("file", nfs4.READ), GETFH)[-2:]
     layout = client.run(nfs4.putfh(handle), nfs4.layoutget(opened, mode=nfs4.READ))[-1]
