@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <ini.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -134,6 +135,16 @@ static const char *without_section(const char *name)
 	return dot ? dot + 1 : name;
 }
 
+static pt_err list_keys(struct loader *loader, const char *name)
+{
+	char known[sizeof(loader->error.message)] = "";
+	for (size_t i = 0; i < loader->key_count; i++)
+		text_format(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
+			    i ? ", " : "", loader->keys[i].name);
+	return error_set(&loader->error, PT_ERR_INVALID,
+			 "unknown key '%s'. Remove it, or use one of %s", name, known);
+}
+
 static pt_err unknown_key(struct loader *loader, const char *name)
 {
 	const char *nearest = NULL;
@@ -148,7 +159,7 @@ static pt_err unknown_key(struct loader *loader, const char *name)
 		}
 	}
 	if (!nearest)
-		return error_set(&loader->error, PT_ERR_INVALID, "unknown key '%s'", name);
+		return list_keys(loader, name);
 	return error_set(&loader->error, PT_ERR_INVALID, "unknown key '%s'. Did you mean '%s'?",
 			 name, nearest);
 }
@@ -280,25 +291,54 @@ static pt_err load(struct loader *loader, const char *path)
 	for (size_t i = 0; i < loader->key_count; i++)
 		if (loader->keys[i].required && !loader->set_at_line[i])
 			return error_set(&loader->error, PT_ERR_INVALID,
-					 "%s: the required key '%s' is missing", path,
-					 loader->keys[i].name);
+					 "%s: the required key '%s' is missing. Add `%s = ..` at "
+					 "the top",
+					 path, loader->keys[i].name, loader->keys[i].name);
 	return PT_OK;
+}
+
+pt_err config_read(struct config_source *source, void *out, struct error *error)
+{
+	INVARIANT(source->key_count <= CONFIG_MAX_KEYS);
+	struct loader loader = { .file = fopen(source->path, "re"),
+				 .keys = source->keys,
+				 .key_count = source->key_count,
+				 .set_at_line = source->lines,
+				 .out = out };
+	if (!loader.file)
+		return error_set(error, error_from_errno(errno), "cannot open %s: %s", source->path,
+				 strerror(errno));
+	pt_err err = load(&loader, source->path);
+	if (err != PT_OK && error)
+		*error = loader.error;
+	(void)fclose(loader.file);
+	return err;
 }
 
 pt_err config_load(const char *path, const struct config_key *keys, size_t key_count, void *out,
 		   struct error *error)
 {
-	struct loader loader = {
-		.file = fopen(path, "re"), .keys = keys, .key_count = key_count, .out = out
-	};
-	if (!loader.file)
-		return error_set(error, error_from_errno(errno), "cannot open %s: %s", path,
-				 strerror(errno));
-	loader.set_at_line = mem_zalloc(key_count * sizeof(int));
-	pt_err err = load(&loader, path);
-	if (err != PT_OK && error)
-		*error = loader.error;
-	free(loader.set_at_line);
-	(void)fclose(loader.file);
-	return err;
+	struct config_source source = { .path = path, .keys = keys, .key_count = key_count };
+	return config_read(&source, out, error);
+}
+
+pt_err config_blame(struct config_source *source, const char *name, struct error *error,
+		    const char *format, ...)
+{
+	char message[sizeof(error->message)];
+	va_list args;
+	va_start(args, format);
+	(void)vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	for (size_t i = 0; i < source->key_count; i++)
+		if (strcmp(source->keys[i].name, name) == 0)
+			source->blamed_line = source->lines[i];
+	return error_set(error, PT_ERR_INVALID, "%s", message);
+}
+
+pt_err config_locate(const struct config_source *source, struct error *error)
+{
+	if (source->blamed_line)
+		return error_prefix(error, "%s:%d", source->path, source->blamed_line);
+	return error_prefix(error, "%s", source->path);
 }

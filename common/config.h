@@ -7,6 +7,8 @@
 #include "common/address.h"
 #include "common/error.h"
 
+#define CONFIG_MAX_KEYS 64
+
 enum config_type {
 	CONFIG_TEXT,	 /* char[size] */
 	CONFIG_BOOL,	 /* bool */
@@ -33,9 +35,26 @@ struct config_key {
 pt_err config_load(const char *path, const struct config_key *keys, size_t key_count, void *out,
 		   struct error *error);
 
+/* Where each key was set, for faults that show only once the whole file is read. */
+struct config_source {
+	const char *path;
+	const struct config_key *keys;
+	size_t key_count;
+	int lines[CONFIG_MAX_KEYS];
+	int blamed_line;
+};
+
+/* config_load, for the path and keys in `source`. */
+pt_err config_read(struct config_source *source, void *out, struct error *error);
+/* Like error_set, and notes that the fault lies with the key `name`. */
+pt_err config_blame(struct config_source *source, const char *name, struct error *error,
+		    const char *format, ...) PRINTF_LIKE(4, 5);
+/* Puts the file before the message, with the line of the blamed key if the file has that key. */
+pt_err config_locate(const struct config_source *source, struct error *error);
+
 /* "4096", "64K", "1G", "1GiB", "1.5 TB": every unit is a power of 1024. */
 bool parse_size(const char *text, uint64_t *bytes);
-/* "250ms", "30s", "10m", "1h", "7d". A bare number is in seconds. */
+/* "250ms", "30s", "10m", "1h", "7d", "2 weeks". A bare number is in seconds. */
 bool parse_duration(const char *text, uint64_t *ms);
 bool parse_number(const char *text, uint64_t *number);
 

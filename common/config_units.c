@@ -5,20 +5,27 @@
 #include "common/config.h"
 
 struct unit {
-	const char *names[3];
+	const char *names[6];
 	uint64_t scale;
 };
 
 static const struct unit size_units[] = {
-	{ { "B", "", "bytes" }, 1 },	    { { "KiB", "K", "KB" }, KIB },
-	{ { "MiB", "M", "MB" }, MIB },	    { { "GiB", "G", "GB" }, GIB },
-	{ { "TiB", "T", "TB" }, KIB *GIB }, { { "PiB", "P", "PB" }, MIB *GIB },
-	{ { "EiB", "E", "EB" }, GIB *GIB },
+	{ { "B", "", "bytes" }, 1 },
+	{ { "KiB", "K", "KB", "Ki" }, KIB },
+	{ { "MiB", "M", "MB", "Mi" }, MIB },
+	{ { "GiB", "G", "GB", "Gi" }, GIB },
+	{ { "TiB", "T", "TB", "Ti" }, KIB *GIB },
+	{ { "PiB", "P", "PB", "Pi" }, MIB *GIB },
+	{ { "EiB", "E", "EB", "Ei" }, GIB *GIB },
 };
 
 static const struct unit duration_units[] = {
-	{ { "ms" }, 1 },      { { "s", "", "sec" }, 1000 }, { { "m", "min" }, 60000 },
-	{ { "h" }, 3600000 }, { { "d" }, 86400000 },
+	{ { "ms", "msec", "milliseconds" }, 1 },
+	{ { "s", "", "sec", "secs", "second", "seconds" }, 1000 },
+	{ { "m", "min", "mins", "minute", "minutes" }, 60000 },
+	{ { "h", "hr", "hour", "hours" }, 3600000 },
+	{ { "d", "day", "days" }, 86400000 },
+	{ { "w", "week", "weeks" }, 604800000 },
 };
 
 static const char *skip_spaces(const char *text)

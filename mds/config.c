@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "common/config.h"
-
 #define MIN_SECRET_BYTES 16
 #define PLACEHOLDER "CHANGE-ME"
 /* Ids are used in turn, so a fenced client's id must not come round again soon. */
@@ -101,6 +99,19 @@ static bool next_address(const char **list, struct address *address)
 	       address->port != 0 && !is_wildcard(address);
 }
 
+static pt_err check_distinct(const struct member *a, const struct member *b, struct error *error)
+{
+	if (a != b && strcmp(a->name, b->name) == 0)
+		return error_set(error, PT_ERR_INVALID, "[members] lists %s twice", a->name);
+	if (address_equal(&a->peer, &b->api) || address_equal(&a->api, &b->peer) ||
+	    (a != b && (address_equal(&a->peer, &b->peer) || address_equal(&a->api, &b->api))))
+		return error_set(
+			error, PT_ERR_INVALID,
+			"[members] uses one address twice, for %s and %s; each needs its own port",
+			a->name, b->name);
+	return PT_OK;
+}
+
 static pt_err parse_member(void *field, const char *key, const char *value, struct error *error)
 {
 	static const char section[] = "members.";
@@ -127,6 +138,9 @@ static pt_err parse_member(void *field, const char *key, const char *value, stru
 	if (list->count == REPLICA_MAX_MEMBERS)
 		return error_set(error, PT_ERR_INVALID,
 				 "there are too many members; list 1, 3 or 5");
+	TRY(check_distinct(&member, &member, error));
+	for (size_t i = 0; i < list->count; i++)
+		TRY(check_distinct(&list->members[i], &member, error));
 	list->members[list->count++] = member;
 	return PT_OK;
 }
@@ -175,19 +189,6 @@ static int compare_names(const void *a, const void *b)
 	return strcmp(((const struct member *)a)->name, ((const struct member *)b)->name);
 }
 
-static pt_err check_distinct(const struct member *a, const struct member *b, struct error *error)
-{
-	if (a != b && strcmp(a->name, b->name) == 0)
-		return error_set(error, PT_ERR_INVALID, "[members] lists %s twice", a->name);
-	if (address_equal(&a->peer, &b->api) ||
-	    (a != b && (address_equal(&a->peer, &b->peer) || address_equal(&a->api, &b->api))))
-		return error_set(
-			error, PT_ERR_INVALID,
-			"[members] uses one address twice, for %s and %s; each needs its own port",
-			a->name, b->name);
-	return PT_OK;
-}
-
 /* Ids follow the order of names, so that the order of lines need not be the same on each node. */
 static pt_err settle_members(struct mds_config *config, struct error *error)
 {
@@ -196,20 +197,20 @@ static pt_err settle_members(struct mds_config *config, struct error *error)
 	qsort(members, count, sizeof(*members), compare_names);
 	for (size_t i = 0; i < count; i++) {
 		members[i].id = i + 1;
-		for (size_t j = 0; j < count; j++)
-			TRY(check_distinct(&members[i], &members[j], error));
 		if (strcasecmp(members[i].name, config->node.self.name) == 0)
 			config->node.self = members[i];
 	}
 	if (!config->joined_id && count != 1 && count != 3 && count != 5)
-		return error_set(error, PT_ERR_INVALID,
-				 "[members] lists %zu metadata servers; list 1, 3 or 5, each as in "
-				 "`mds1 = 10.0.0.1:2060, 10.0.0.1:2050`",
-				 count);
+		return config_blame(
+			&config->source, "members.*", error,
+			"[members] lists %zu metadata servers; list 1, 3 or 5, each as in "
+			"`mds1 = 10.0.0.1:2060, 10.0.0.1:2050`",
+			count);
 	if (config->node.self.id == 0)
-		return error_set(error, PT_ERR_INVALID,
-				 "name is '%s', which [members] does not list",
-				 config->node.self.name);
+		return config_blame(&config->source, "name", error,
+				    "name is '%s', which [members] does not list; use one of its "
+				    "names, such as %s",
+				    config->node.self.name, count ? members[0].name : "mds1");
 	if (config->joined_id) {
 		config->node.self.id = config->joined_id;
 		return PT_OK;
@@ -219,13 +220,15 @@ static pt_err settle_members(struct mds_config *config, struct error *error)
 	return PT_OK;
 }
 
-static pt_err check_secret(const char *key, const char *value, struct error *error)
+static pt_err check_secret(struct mds_config *config, const char *key, const char *value,
+			   struct error *error)
 {
 	if (strlen(value) >= MIN_SECRET_BYTES)
 		return PT_OK;
-	return error_set(error, PT_ERR_INVALID,
-			 "%s needs at least %d characters; `openssl rand -hex 24` makes a good one",
-			 key, MIN_SECRET_BYTES);
+	return config_blame(
+		&config->source, key, error,
+		"%s needs at least %d characters; `openssl rand -hex 24` makes a good one", key,
+		MIN_SECRET_BYTES);
 }
 
 static bool member_has_ip(const struct member *member, const struct address *ip)
@@ -247,17 +250,17 @@ static pt_err settle_floating(struct mds_config *config, struct error *error)
 	}
 	if (node->shared_nfs.version || !is_wildcard(&node->own_nfs) ||
 	    node->own_nfs.version != floating->version)
-		return error_set(
-			error, PT_ERR_INVALID,
+		return config_blame(
+			&config->source, "floating_address", error,
 			"with floating_address, NFS listens on all addresses: leave out nfs and "
 			"own_nfs, or choose a port as in `nfs = %s`",
 			address_format(&everywhere).text);
 	for (size_t i = 0; i < config->founders.count; i++)
 		if (member_has_ip(&config->founders.members[i], floating))
-			return error_set(error, PT_ERR_INVALID,
-					 "floating_address is the address of %s; it must be one "
-					 "that no machine has",
-					 config->founders.members[i].name);
+			return config_blame(&config->source, "floating_address", error,
+					    "floating_address is the address of %s; it must be one "
+					    "that no machine has",
+					    config->founders.members[i].name);
 	return PT_OK;
 }
 
@@ -265,26 +268,31 @@ static pt_err settle(struct mds_config *config, struct error *error)
 {
 	struct node_options *node = &config->node;
 	TRY(settle_members(config, error));
-	TRY(check_secret("secret", config->secret, error));
-	TRY(check_secret("admin_token", config->admin_token, error));
+	TRY(check_secret(config, "secret", config->secret, error));
+	TRY(check_secret(config, "admin_token", config->admin_token, error));
 	if (!config->cluster_name[0])
-		return error_set(error, PT_ERR_INVALID, "cluster_name is empty");
+		return config_blame(&config->source, "cluster_name", error,
+				    "cluster_name is empty; give a name, such as prod");
 	if (config->data_dir[0] != '/')
-		return error_set(error, PT_ERR_INVALID,
-				 "data_dir must be an absolute path, not '%s'", config->data_dir);
+		return config_blame(&config->source, "data_dir", error,
+				    "data_dir must be an absolute path, not '%s'",
+				    config->data_dir);
+	const char *timer = node->heartbeat_ms == node_default_options().heartbeat_ms
+				    ? "election_timeout"
+				    : "heartbeat";
 	if (3 * node->heartbeat_ms > node->election_timeout_ms)
-		return error_set(error, PT_ERR_INVALID,
-				 "heartbeat (%" PRIu64
-				 "ms) must be at most a third of election_timeout "
-				 "(%" PRIu64 "ms)",
-				 node->heartbeat_ms, node->election_timeout_ms);
+		return config_blame(&config->source, timer, error,
+				    "heartbeat (%" PRIu64
+				    "ms) must be at most a third of election_timeout "
+				    "(%" PRIu64 "ms)",
+				    node->heartbeat_ms, node->election_timeout_ms);
 	if (address_equal(&node->shared_nfs, &node->own_nfs))
 		node->shared_nfs = (struct address){ 0 };
 	if (config->floating_address.base.version)
 		TRY(settle_floating(config, error));
 	else if (config->floating_interface[0])
-		return error_set(error, PT_ERR_INVALID,
-				 "floating_interface needs floating_address");
+		return config_blame(&config->source, "floating_interface", error,
+				    "floating_interface needs floating_address");
 	if (!node->shared_nfs.version && !node->own_nfs.version) {
 		node->own_nfs = node->self.api;
 		node->own_nfs.port = NFS_PORT;
@@ -301,10 +309,12 @@ pt_err mds_config_load(const char *path, struct mds_config *config, struct error
 		(struct mds_config){ .node = node_default_options(), .log_level = LOG_LEVEL_INFO };
 	engine_set_init(&config->engines);
 	config->node.fleet.engines = config->engines.list;
-	TRY(config_load(path, keys, ARRAY_LEN(keys), config, error));
+	config->source =
+		(struct config_source){ .path = path, .keys = keys, .key_count = ARRAY_LEN(keys) };
+	TRY(config_read(&config->source, config, error));
 	if (tls_config_settle(&config->tls, path, error) != PT_OK)
 		return error_prefix(error, "%s", path);
-	return settle(config, error) == PT_OK ? PT_OK : error_prefix(error, "%s", path);
+	return settle(config, error) == PT_OK ? PT_OK : config_locate(&config->source, error);
 }
 
 pt_err mds_config_check_secrets(const struct mds_config *config, struct error *error)

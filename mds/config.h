@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <stdio.h>
 
+#include "common/config.h"
 #include "common/log.h"
 #include "dataplane/plugin/loader.h"
 #include "mds/config_tls.h"
@@ -30,6 +31,7 @@ struct mds_config {
 	bool allow_drills;
 	struct engine_set engines;
 	struct tls_config tls;
+	struct config_source source;
 };
 
 pt_err mds_config_load(const char *path, struct mds_config *config, struct error *error);

@@ -97,6 +97,7 @@ static void long_lines_are_read_or_refused(void **state UNUSED)
 static void faults_name_the_line_and_the_fix(void **state UNUSED)
 {
 	load("dir=a\nlisen=1", ":2: unknown key 'lisen'. Did you mean 'listen'?");
+	load("colour=red", ":1: unknown key 'colour'. Remove it, or use one of dir, store.cache,");
 	load("cache=1G", "Did you mean 'store.cache'?");
 	load("dir=a\ndir=b", ":2: 'dir' is already set on line 1");
 	load("dir=a\n  b\n", ":2: expected 'key = value'");
@@ -105,6 +106,18 @@ static void faults_name_the_line_and_the_fix(void **state UNUSED)
 	load("[store]\ncache=16E", "is not a size");
 	load("listen=10.0.0.1:65536", "is not an IP address");
 	load("", "'dir' is missing");
+}
+
+static void units_are_read_as_people_spell_them(void **state UNUSED)
+{
+	static const char *const gibibytes[] = { "1G", "1GiB", "1 gb", "1Gi", "1024M", "1.0 G" };
+	static const char *const weeks[] = { "1w", "1 Week", "7d", "7 days", "168 hours" };
+	uint64_t value;
+	for (size_t i = 0; i < ARRAY_LEN(gibibytes); i++)
+		assert_true(parse_size(gibibytes[i], &value) && value == GIB);
+	for (size_t i = 0; i < ARRAY_LEN(weeks); i++)
+		assert_true(parse_duration(weeks[i], &value) && value == 604800000);
+	assert_false(parse_size("1,5G", &value) || parse_duration("1 month", &value));
 }
 
 static void addresses_survive_every_form(void **state UNUSED)
@@ -137,6 +150,7 @@ int main(void)
 		cmocka_unit_test(one_pair_of_quotes_gives_the_text_inside),
 		cmocka_unit_test(long_lines_are_read_or_refused),
 		cmocka_unit_test(faults_name_the_line_and_the_fix),
+		cmocka_unit_test(units_are_read_as_people_spell_them),
 		cmocka_unit_test(addresses_survive_every_form),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
