@@ -1,1 +1,1 @@
-pontoon_library(common LINK Threads::Threads PACKAGES libuv inih libssl libcrypto)
+pontoon_library(common LINK Threads::Threads PACKAGES libuv inih libssl libcrypto libsystemd)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "common/supervisor.h"
 #include "dataplane/server/settings.h"
 #include "dataplane/server/store.h"
 
@@ -52,7 +53,9 @@ static pt_err serve(const struct server_config *config, struct error *error)
 	env_uv_on_terminate(process.env, terminate, &process);
 	pt_err err = server_open(process.env, config, &process.server, error);
 	if (err == PT_OK) {
+		struct supervisor *supervisor = supervisor_ready(process.env);
 		env_uv_run(process.env);
+		supervisor_stopping(supervisor);
 		server_free(process.server);
 		log_info("stopped");
 	}

@@ -79,29 +79,31 @@ def test_the_order_and_case_of_members_make_no_difference(server):
     assert [line.split()[0] for line in members] == ["mds1", "mds2", "mds3"]
 
 
-@pytest.mark.parametrize("old, new, cause", [
-    ("data_dir", "datadir", "data_dir"),
-    ("name = mds1\n", "", "name"),
-    ("name = mds1", "name = mds9", "does not list"),
-    ("data_dir = /", "data_dir = ", "absolute"),
-    ("0123456789abcdef", "short", "at least 16"),
-    ("own_nfs = 127.0.0.1", "own_nfs = nowhere", "nowhere"),
-    ("\n[members]", "heartbeat = 10s\n[members]", "a third"),
-    ("\n[members]", "synthetic_ids = 0-5000000\n[members]", "above 0"),
-    ("\n[members]", "synthetic_ids = 1000-2000\n[members]", "at least 1000000"),
-    ("\n[members]", "floating_address = 10.0.0.10\n[members]", "its subnet"),
-    ("\n[members]", "floating_address = 10.0.0.10/24\n[members]", "all addresses"),
-    ("\n[members]", "floating_interface = eth0\n[members]", "needs floating_address"),
-    ("\n[members]", "open_networks = all\n[members]", "not a network"),
-    ("[members]\n", "[members]\nmds2 = 127.0.0.2:1, 127.0.0.2:2\n", "1, 3 or 5"),
-    ("[members]\n", "[members]\nmds1 = 127.0.0.2:1, 127.0.0.2:2\n", "twice"),
-    ("[members]\n", "[members]\nmds2 = 127.0.0.2:1, 127.0.0.2:1\n", "one address twice"),
-    ("[members]\n", "[members]\nmds2 = 127.0.0.2\n", "two addresses"),
+@pytest.mark.parametrize("old, new, cause, line", [
+    ("data_dir", "datadir", "data_dir", 2),
+    ("name = mds1\n", "", "name", None),
+    ("name = mds1", "name = mds9", "does not list", 1),
+    ("data_dir = /", "data_dir = ", "absolute", 2),
+    ("0123456789abcdef", "short", "at least 16", 4),
+    ("own_nfs = 127.0.0.1", "own_nfs = nowhere", "nowhere", 6),
+    ("\n[members]", "heartbeat = 10s\n[members]", "a third", 7),
+    ("\n[members]", "synthetic_ids = 0-5000000\n[members]", "above 0", 7),
+    ("\n[members]", "synthetic_ids = 1000-2000\n[members]", "at least 1000000", 7),
+    ("\n[members]", "floating_address = 10.0.0.10\n[members]", "its subnet", 7),
+    ("\n[members]", "floating_address = 10.0.0.10/24\n[members]", "all addresses", 7),
+    ("\n[members]", "floating_interface = eth0\n[members]", "needs floating_address", 7),
+    ("\n[members]", "open_networks = all\n[members]", "not a network", 7),
+    ("[members]\n", "[members]\nmds2 = 127.0.0.2:1, 127.0.0.2:2\n", "1, 3 or 5", 10),
+    ("[members]\n", "[members]\nmds1 = 127.0.0.2:1, 127.0.0.2:2\n", "twice", 10),
+    ("[members]\n", "[members]\nmds2 = 127.0.0.2:1, 127.0.0.2:1\n", "one address twice", 9),
+    ("\n[members]", "election_timeout = 50ms\n[members]", "a third", 7),
+    ("[members]\n", "[members]\nmds2 = 127.0.0.2\n", "two addresses", 9),
 ])
-def test_a_bad_file_is_refused_with_its_cause(server, old, new, cause):
+def test_a_bad_file_is_refused_with_its_line_and_cause(server, old, new, cause, line):
     server.edit(old, new)
     error = server.refusal("--check")
-    assert str(server.config) in error and cause in error.replace(str(server.config), "")
+    place = f"{server.config}:{line}: " if line else f"{server.config}: "
+    assert place in error and cause in error.replace(place, "")
 
 
 def test_a_secret_from_the_examples_is_refused(server):
@@ -142,3 +144,27 @@ def test_sigterm_ends_it_cleanly_with_a_connection_open(server, running):
         running.terminate()
         log = running.communicate(timeout=30)[1]
     assert running.returncode == 0, log
+
+
+@pytest.mark.parametrize("program", ["pontoon-mds", "pontoon-ds"])
+def test_systemd_hears_of_readiness_life_and_the_end(server, program):
+    port = server.ports["api"]
+    if program == "pontoon-ds":
+        server.config.write_text(f"listen = 127.0.0.1:{port}\ndata_dir = {server.data}\n")
+    command = [server.command[0].with_name(program), *server.command[1:]]
+    name = f"pontoon-test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("\0" + name)
+        manager.settimeout(30)
+        told = {**os.environ, "NOTIFY_SOCKET": "@" + name, "WATCHDOG_USEC": "80000"}
+        with subprocess.Popen(command, env=told) as process:
+            try:
+                assert manager.recv(99) == b"READY=1"
+                socket.create_connection(("127.0.0.1", port)).close()
+                assert [manager.recv(99) for _ in range(3)] == [b"WATCHDOG=1"] * 3
+                process.terminate()
+                while (last := manager.recv(99)) == b"WATCHDOG=1":
+                    pass
+                assert last == b"STOPPING=1" and process.wait(30) == 0
+            finally:
+                process.kill()
