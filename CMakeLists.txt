@@ -5,7 +5,7 @@ include(cmake/Settings.cmake)
 include(cmake/Targets.cmake)
 
 # In dependency order: a folder includes only folders above it.
-foreach(folder common rpc kv raft layouts dataplane client mds cli)
+foreach(folder common rpc kv raft layouts dataplane client mds cli packaging)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
