@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 
 extern const struct cli_command local_commands[];
+extern const struct cli_command init_commands[];
 extern const struct cli_command status_commands[];
 extern const struct cli_command volume_commands[];
 extern const struct cli_command export_commands[];
