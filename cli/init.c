@@ -148,8 +148,7 @@ static pt_err read_site(struct cli *cli, struct site *site, struct error *error)
 		random_hex(site->name + strlen(site->name), NAME_SUFFIX_BYTES);
 	}
 	site->allow_drills = cli_has(cli, "allow-drills");
-	site->out = cli_value(cli, "out");
-	if (!site->out || strlen(site->out) > MAX_OUT_LEN)
+	if (!site->out[0] || strlen(site->out) > MAX_OUT_LEN)
 		return cli_misuse(cli, error, "--out must name a new or empty directory");
 	return PT_OK;
 }
@@ -352,7 +351,7 @@ static void print_steps(const struct site *site)
 
 static pt_err run_init(struct cli *cli, struct error *error)
 {
-	struct site site = { 0 };
+	struct site site = { .out = cli_has(cli, "out") ? cli_value(cli, "out") : "" };
 	TRY(read_site(cli, &site, error));
 	TRY(create_site(&site, error));
 	if (site.node_count > 1 && !site.floating.base.version)
