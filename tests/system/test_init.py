@@ -1,10 +1,12 @@
-"""`pontoon init`, and the man pages and completion that the build makes."""
+"""`pontoon init`, the quick start, and the man pages and completion that the build makes."""
 
 import gzip
 import json
+import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -119,3 +121,15 @@ def test_bash_completes_commands_and_flags(generated, typed, offers):
         COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _pontoon; echo "${{COMPREPLY[*]}}" """
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr) == (offers, "")
+
+
+@pytest.mark.long
+def test_the_quick_start_works(cluster):
+    page = (Path(__file__).resolve().parents[2] / "docs/quick-start.md").read_text()
+    blocks = [text for text in re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S)
+              if "./dev" not in text and "sudo" not in text]
+    shown = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", "".join(blocks)], stdout=subprocess.PIPE, text=True,
+        env={**os.environ, "PATH": f"{cluster.programs}:{os.environ['PATH']}",
+             "PONTOON_CONFIG": str(cluster.dir / "client.conf")}, check=True).stdout
+    assert "\nepoch 1\n" in shown and "1 of 1 rounds" in shown
