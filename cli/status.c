@@ -14,12 +14,14 @@ static void print_members(const json_t *members)
 {
 	size_t i;
 	json_t *member;
-	struct table table = table_new("MEMBER\tROLE\tAPPLIED\tAPI");
+	struct table table = table_new("MEMBER\tROLE\tAPPLIED\tAPI\tVERSION");
 	json_array_foreach(members, i, member) {
 		table_cell(&table, "%s", field_text(member, "name"));
 		table_cell(&table, "%s", field_text(member, "role"));
 		table_cell(&table, "%" PRIu64, field_number(member, "applied_index"));
 		table_cell(&table, "%s", field_text(member, "api"));
+		const char *version = field_text(member, "version");
+		table_cell(&table, "%s", version[0] ? version : "-");
 	}
 	table_print(&table);
 }

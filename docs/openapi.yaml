@@ -756,6 +756,30 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Event"}}
                   next: {type: string, description: Absent on the last page}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/upgrade:
+    get:
+      summary: Show the members' versions and the cluster's format
+      responses:
+        "200":
+          description: The upgrade
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  state: {enum: [under way, ready, finalized]}
+                  format: {type: integer}
+                  newest_format: {type: integer, description: That the leader knows}
+                  obstacle: {description: Why it cannot be finalized yet; or null}
+                  members: {type: array, items: {$ref: "#/components/schemas/Member"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/upgrade/finalize:
+    post:
+      summary: Move to the newest format, after which no member can go back
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {description: "The upgrade, as from GET /v1/upgrade"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/fsck:
     post:
       summary: Start a scan of the store and the data servers, unless one is under way
@@ -1267,6 +1291,7 @@ components:
         applied_index: {type: integer}
         peer: {type: string}
         api: {type: string, description: A URL}
+        version: {description: The release that it runs; null without a connection to it}
     Status:
       type: object
       properties:

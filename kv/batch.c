@@ -11,7 +11,9 @@ struct batch_row {
 
 void batch_take(struct batch *batch, struct kv *kv)
 {
-	*batch = (struct batch){ .index = kv->applied_index, .bytes = kv->dirty_bytes };
+	*batch = (struct batch){ .index = kv->applied_index,
+				 .format = kv->format,
+				 .bytes = kv->dirty_bytes };
 	kv->dirty_bytes = 0;
 	size_t capacity = 0;
 	for (struct row *row = rows_seek(&kv->rows, slice_of("", 0)); row; row = rows_next(row)) {
@@ -31,11 +33,13 @@ void batch_take(struct batch *batch, struct kv *kv)
 
 void batch_write(struct batch *batch, struct kv_backend *backend)
 {
-	struct kv_write *writes = mem_resize(NULL, batch->count + 1, sizeof(*writes));
-	uint8_t index[8];
+	struct kv_write *writes = mem_resize(NULL, batch->count + 2, sizeof(*writes));
+	uint8_t format[4], index[8];
+	store_u32(format, batch->format);
 	store_u64(index, batch->index);
-	writes[0] = (struct kv_write){ .key = INDEX_KEY, .value = slice_of(index, sizeof(index)) };
-	size_t count = 1;
+	writes[0] = (struct kv_write){ FORMAT_KEY, slice_of(format, sizeof(format)), false };
+	writes[1] = (struct kv_write){ INDEX_KEY, slice_of(index, sizeof(index)), false };
+	size_t count = 2;
 
 	struct buf scratch = { 0 };
 	for (size_t i = 0; i < batch->count; i++) {
@@ -49,7 +53,7 @@ void batch_write(struct batch *batch, struct kv_backend *backend)
 			writes[count++] = (struct kv_write){ .key = key, .is_deletion = true };
 	}
 	backend->ops->write(backend, writes, count);
-	batch->stored_count = count - 1;
+	batch->stored_count = count - 2;
 	buf_free(&scratch);
 	free(writes);
 }

@@ -6,6 +6,7 @@
 struct batch_row;
 struct batch {
 	uint64_t index;
+	unsigned format;
 	uint64_t bytes; /* Of memory. */
 	struct batch_row *rows;
 	size_t count;

@@ -36,21 +36,29 @@ uint64_t directory_durable_index(struct kv_backend *backend)
 	return index;
 }
 
-static pt_err check_format(struct kv_backend *backend, const char *path, struct error *error)
+unsigned directory_format(struct kv_backend *backend)
 {
 	struct buf value = { 0 };
 	uint32_t format = 0;
 	if (backend->ops->get(backend, FORMAT_KEY, &value) && value.len >= 4)
 		format = load_u32(value.data);
+	buf_free(&value);
+	return format;
+}
+
+static pt_err check_format(struct kv_backend *backend, const char *path, struct error *error)
+{
+	struct buf value = { 0 };
+	unsigned format = directory_format(backend);
 	bool has_index = backend->ops->get(backend, INDEX_KEY, &value) && value.len == 8;
 	buf_free(&value);
 
-	if (format > STORE_FORMAT)
+	if (format > KV_NEWEST_FORMAT)
 		return error_set(
 			error, PT_ERR_UNSUPPORTED,
 			"the store in %s has format %u, and this version of Pontoon reads up "
 			"to format %u. Its data is intact. Run a newer version",
-			path, format, STORE_FORMAT);
+			path, format, KV_NEWEST_FORMAT);
 	if (format == 0 || !has_index)
 		return error_set(error, PT_ERR_CORRUPT,
 				 "%s is not a Pontoon store: it names no format or index", path);
@@ -80,7 +88,7 @@ static pt_err make_empty(struct env *env, const struct kv_options *options,
 	TRY(options->open_backend(env, paths->empty, options, &backend, error));
 	uint8_t format[4];
 	uint8_t index[8] = { 0 };
-	store_u32(format, STORE_FORMAT);
+	store_u32(format, 1);
 	struct kv_write writes[] = {
 		{ .key = FORMAT_KEY, .value = slice_of(format, sizeof(format)) },
 		{ .key = INDEX_KEY, .value = slice_of(index, sizeof(index)) },

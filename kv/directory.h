@@ -7,7 +7,6 @@
 #define INDEX_KEY slice_of("\0index", 6)
 /* The store's format, in 4 bytes. */
 #define FORMAT_KEY slice_of("\0format", 7)
-#define STORE_FORMAT 1
 
 /* Opens the store under options->dir. Makes it if there is none, and finishes an install that a
  * crash cut short. */
@@ -20,3 +19,4 @@ pt_err directory_install(struct env *env, const struct kv_options *options, cons
 			 struct kv_backend **backend, struct error *error);
 
 uint64_t directory_durable_index(struct kv_backend *backend);
+unsigned directory_format(struct kv_backend *backend);

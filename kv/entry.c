@@ -1,11 +1,14 @@
 #include "kv/entry.h"
 
-#define ENTRY_FORMAT 1
-
-void entry_put_header(struct buf *entry, uint32_t write_count)
+void entry_put_header(struct buf *entry, unsigned format, uint32_t write_count)
 {
-	buf_put_u8(entry, ENTRY_FORMAT);
+	buf_put_u8(entry, (uint8_t)format);
 	buf_put_u32(entry, write_count);
+}
+
+unsigned entry_format(struct slice entry)
+{
+	return entry.len ? entry.data[0] : 0;
 }
 
 /* 0 for a deletion, else one more than the value's length. */
@@ -55,11 +58,11 @@ pt_err entry_open(struct slice entry, struct reader *writes, struct error *error
 	if (entry.len == 0)
 		return PT_OK;
 	uint8_t format = read_u8(writes);
-	if (format > ENTRY_FORMAT)
+	if (format > KV_NEWEST_FORMAT)
 		return error_set(error, PT_ERR_UNSUPPORTED,
 				 "the entry has format %u, and this version of Pontoon reads up to "
 				 "format %u. Upgrade this node",
-				 format, ENTRY_FORMAT);
+				 format, KV_NEWEST_FORMAT);
 	uint32_t expected = read_u32(writes);
 
 	struct reader check = *writes;
@@ -67,7 +70,7 @@ pt_err entry_open(struct slice entry, struct reader *writes, struct error *error
 	uint64_t count = 0;
 	while (entry_next(&check, &write))
 		count++;
-	if (format != ENTRY_FORMAT || !reader_done(&check) || count != expected)
+	if (format == 0 || !reader_done(&check) || count != expected)
 		return error_set(error, PT_ERR_CORRUPT, "the entry of %zu bytes is malformed",
 				 entry.len);
 	return PT_OK;

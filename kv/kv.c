@@ -21,6 +21,7 @@ pt_err kv_open(struct env *env, const struct kv_options *options, struct kv **ou
 	kv->txn.kv = kv;
 	TAILQ_INIT(&kv->pending.groups);
 	kv->applied_index = directory_durable_index(backend);
+	kv->format = directory_format(backend);
 
 	/* Clients choose parts of keys, so they must not be able to predict the buckets. */
 	uint64_t hash_seed;
@@ -96,6 +97,11 @@ pt_err kv_apply(struct kv *kv, uint64_t index, struct slice entry, struct error 
 	kv->stats.entry_bytes_applied += entry.len;
 	kv->applied_index = index;
 	rows_trim(&kv->rows);
+	/* Flushed at once, so that an older release is refused as it starts. */
+	if (entry_format(entry) > kv->format) {
+		kv->format = entry_format(entry);
+		kv_flush(kv);
+	}
 	writer_notify(kv->writer);
 	return PT_OK;
 }

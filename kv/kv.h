@@ -18,6 +18,10 @@
 /* Callers keep a transaction's writes below this. */
 #define KV_MAX_TXN_BYTES (4 * MIB)
 
+/* A store starts with format 1. An entry names a format too, and raises the store to it. So a
+ * release that does not know a format refuses both the store and the log. */
+#define KV_NEWEST_FORMAT 2
+
 struct kv;
 struct kv_backend; /* backend.h */
 struct txn;
@@ -74,6 +78,12 @@ size_t txn_write_bytes(const struct txn *txn);
  * must commit before its results are shown: that of its writes, else the newest pending one whose
  * values or deletions it saw, in scans too, else 0. */
 kv_ticket txn_commit(struct txn *txn);
+
+/* Gives the newest format to the group that the transaction will join or follow, and to all later
+ * ones, whatever becomes of the transaction. Returns that group. */
+kv_ticket txn_raise_format(struct txn *txn);
+/* With a raise that is still pending. */
+unsigned kv_format(const struct kv *kv);
 
 /* Visits the keys from `from` on that begin with `prefix`, in order. An empty `from` starts at
  * the prefix. The row just visited may be rewritten or deleted meanwhile, as may rows outside

@@ -32,6 +32,7 @@ struct pending {
 	struct group *oldest_unsealed;
 	kv_ticket last_ticket;
 	size_t bytes;
+	kv_ticket raised_ticket; /* From this group on, the format is the newest. 0 for none. */
 };
 
 struct kv {
@@ -44,6 +45,7 @@ struct kv {
 	struct txn txn;
 	struct pending pending;
 	uint64_t applied_index;
+	unsigned format; /* As of that index. */
 	uint64_t dirty_bytes;
 	uint64_t batches_done;
 	struct writer *writer;

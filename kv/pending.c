@@ -90,6 +90,20 @@ kv_ticket kv_barrier(struct kv *kv)
 	return newest_unsealed(&kv->pending)->ticket;
 }
 
+kv_ticket txn_raise_format(struct txn *txn)
+{
+	struct pending *pending = &txn->kv->pending;
+	kv_ticket ticket = newest_unsealed(pending)->ticket;
+	if (!pending->raised_ticket)
+		pending->raised_ticket = ticket;
+	return ticket;
+}
+
+unsigned kv_format(const struct kv *kv)
+{
+	return kv->pending.raised_ticket ? KV_NEWEST_FORMAT : kv->format;
+}
+
 size_t kv_pending_bytes(const struct kv *kv)
 {
 	return kv->pending.bytes;
@@ -107,7 +121,9 @@ kv_ticket kv_seal(struct kv *kv, struct buf *entry)
 	kv->pending.oldest_unsealed = TAILQ_NEXT(group, link);
 
 	buf_reserve(entry, group->bytes);
-	entry_put_header(entry, group->count);
+	entry_put_header(entry,
+			 group->ticket >= kv->pending.raised_ticket ? kv_format(kv) : kv->format,
+			 group->count);
 	for (uint32_t i = 0; i < group->count; i++) {
 		struct kv_write write = as_kv_write(&group->writes[i]);
 		entry_put_write(entry, &write);
@@ -146,6 +162,7 @@ void kv_drop_pending(struct kv *kv)
 {
 	INVARIANT(!kv->txn.is_open);
 	kv->pending.oldest_unsealed = NULL;
+	kv->pending.raised_ticket = 0;
 	while (!TAILQ_EMPTY(&kv->pending.groups))
 		remove_oldest(kv);
 }

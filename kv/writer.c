@@ -116,6 +116,7 @@ static void start_over_at(struct writer *writer, uint64_t index)
 	rows_clear(&kv->rows);
 	gaps_clear(&kv->gaps);
 	kv->dirty_bytes = 0;
+	kv->format = directory_format(kv->backend);
 	kv->applied_index = writer->written_index = writer->flushed_index = index;
 	writer->write_wanted = writer->flush_wanted = writer->flush_target = 0;
 	env_timer_stop(writer->age_timer);

@@ -130,6 +130,7 @@ struct core_options node_core_options(const struct node_options *options)
 			.dir = options->data_dir,
 			.secret = options->secret,
 			.self = options->self,
+			.release = { PONTOON_VERSION, KV_NEWEST_FORMAT },
 			.founders = options->founders,
 			.founder_count = options->founder_count,
 			.election_timeout_ms = options->election_timeout_ms,

@@ -102,6 +102,8 @@ static void send_hello(struct link *link, enum link_purpose purpose)
 	buf_put_u64(out, self->max_entry_bytes);
 	address_encode(out, &self->address);
 	buf_put_u8(out, (uint8_t)purpose);
+	buf_put_sized(out, slice_of_text(self->release.version));
+	buf_put_u8(out, (uint8_t)self->release.newest_format);
 	link_send(link, buf_slice(out));
 }
 
@@ -126,6 +128,11 @@ static const char *parse_hello(struct link *link, struct slice frame)
 	peer->max_entry_bytes = read_u64(&in);
 	address_decode(&in, &peer->address);
 	peer->purpose = read_u8(&in);
+	peer->release = (struct release_info){ "0.1.0", 1 }; /* The only one that does not say. */
+	if (in.rest.len) {
+		read_text(&in, peer->release.version, sizeof(peer->release.version));
+		peer->release.newest_format = read_u8(&in);
+	}
 	if (in.failed || peer->node_id == 0 || peer->purpose > LINK_CHECKPOINT)
 		return "its greeting is malformed";
 	if (memcmp(peer->cluster_id, self->cluster_id, sizeof(self->cluster_id)) != 0)

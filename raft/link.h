@@ -13,6 +13,7 @@ struct hello {
 	uint64_t election_timeout_ms, max_entry_bytes;
 	struct address address;	   /* Where it listens. */
 	enum link_purpose purpose; /* The dialer's counts. */
+	struct release_info release;
 };
 
 /* Shared by a node's links, which it must outlive. */

@@ -113,7 +113,8 @@ static void init_links(struct replica *r, const struct replica_options *options)
 						    .origin = identity->origin,
 						    .election_timeout_ms = r->election_timeout_ms,
 						    .max_entry_bytes = r->max_entry_bytes,
-						    .address = options->self.peer },
+						    .address = options->self.peer,
+						    .release = options->release },
 					  .secret = text_copy(options->secret),
 					  .admit = peers_admit,
 					  .refused = peers_refused,
@@ -344,5 +345,10 @@ void replica_status(const struct replica *r, struct replica_status *status)
 						.behind = peers_is_behind(r, seat->member.id),
 						.applied_index =
 							peers_applied_index(r, seat->member.id) };
+		const struct hello *hello = seat->member.id == r->id
+						    ? &r->links.self
+						    : transport_peer(r->transport, seat->member.id);
+		if (hello)
+			status->members[i].release = hello->release;
 	}
 }

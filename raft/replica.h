@@ -23,6 +23,12 @@ struct member {
 	struct address api;  /* Its control API. Only carried. */
 };
 
+/* What a node runs. Only carried. */
+struct release_info {
+	char version[24];
+	unsigned newest_format; /* Of the store. */
+};
+
 typedef void replica_done(void *arg, uint64_t index, const struct error *error);
 
 /* The state machine. Hooks run on the loop, never from inside a call to replica_*, and may call
@@ -54,6 +60,7 @@ struct replica_options {
 	uint8_t cluster_id[REPLICA_CLUSTER_ID_BYTES];
 	const char *secret; /* Members prove to each other that they know it. */
 	struct member self;
+	struct release_info release;
 	/* Used only when the log is new: all founders, this node too, in the same order on each.
 	 * With none, the node waits to be added to a running cluster. */
 	const struct member *founders;
@@ -99,6 +106,7 @@ struct member_status {
 	enum member_role role;
 	uint64_t applied_index; /* As last heard. */
 	bool behind;		/* It answers, but has long failed to apply what has committed. */
+	struct release_info release; /* All zeros without a connection to it. */
 };
 
 /* This node's own picture, which needs no leader. */

@@ -59,6 +59,7 @@ call_handler list_members, get_member, get_member_config, add_member, remove_mem
 call_handler transfer_leader;
 call_handler list_clients, get_client, evict_client, list_locks, list_lock_waits;
 call_handler list_ops, list_jobs, list_events;
+call_handler get_upgrade, finalize_upgrade;
 call_handler start_fsck, get_fsck;
 call_handler begin_drill, get_drill, run_drill_round, end_drill;
 

@@ -88,6 +88,8 @@ static const struct call_route routes[] = {
 	{ "GET", "/v1/ops", list_ops, ROUTE_NO_TASK },
 	{ "GET", "/v1/jobs", list_jobs, 0 },
 	{ "GET", "/v1/events", list_events, 0 },
+	{ "GET", "/v1/upgrade", get_upgrade, 0 },
+	{ "POST", "/v1/upgrade/finalize", finalize_upgrade, ROUTE_MUTATES | ROUTE_BARE },
 	{ "GET", "/v1/fsck", get_fsck, 0 },
 	{ "POST", "/v1/fsck", start_fsck, ROUTE_MUTATES | ROUTE_BARE },
 	{ "POST", "/v1/drills", begin_drill, ROUTE_MUTATES | ROUTE_CREATES },

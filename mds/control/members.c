@@ -65,14 +65,15 @@ json_t *member_to_json(const struct member_status *status)
 					     [MEMBER_UNREACHABLE] = "unreachable" };
 	const struct member *member = &status->member;
 	/* clang-format off */
-	return json_pack("{s:o, s:o, s:s, s:b, s:o, s:s, s:o}",
+	return json_pack("{s:o, s:o, s:s, s:b, s:o, s:s, s:o, s:o?}",
 		"name", json_of_text(member->name),
 		"id", json_of_count(member->id),
 		"role", roles[status->role],
 		"voter", status->voter,
 		"applied_index", json_of_count(status->applied_index),
 		"peer", address_format(&member->peer).text,
-		"api", member_api_url(member));
+		"api", member_api_url(member),
+		"version", status->release.version[0] ? json_of_text(status->release.version) : NULL);
 	/* clang-format on */
 }
 

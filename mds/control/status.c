@@ -5,6 +5,7 @@
 
 #include "common/config.h"
 #include "mds/control/call.h"
+#include "mds/core/format.h"
 #include "mds/fs/path.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/survey.h"
@@ -101,6 +102,10 @@ static void survey_members(struct survey *survey)
 		json_array_append_new(survey->members, member_to_json(status));
 	}
 	judge_members(survey, missing);
+	if (survey->serving &&
+	    !format_allows(node_mds(survey->control->node)->core, KV_NEWEST_FORMAT))
+		remark(survey->warnings,
+		       "an upgrade is not finalized; see `pontoon upgrade status`");
 }
 
 static void judge_server(struct survey *survey, const struct server *server,

@@ -26,6 +26,8 @@ static const char *const kind_names[] = {
 	[EVENT_SERVER_EMPTY] = "data-server-empty",
 	[EVENT_COPY_DAMAGED] = "copy-damaged",
 	[EVENT_DRILL] = "drill",
+	[EVENT_UPGRADE] = "upgrade",
+	[EVENT_BACKUP] = "backup",
 };
 
 struct posting {

@@ -29,6 +29,8 @@ enum event_kind {
 	EVENT_SERVER_EMPTY,
 	EVENT_COPY_DAMAGED,
 	EVENT_DRILL,
+	EVENT_UPGRADE,
+	EVENT_BACKUP,
 };
 
 struct event {

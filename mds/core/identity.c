@@ -35,6 +35,7 @@ void identity_load(struct core *core)
 	} else {
 		env_random(core->env, &core->cluster, sizeof(core->cluster));
 		cluster_put(&task, &core->cluster);
+		txn_raise_format(task.txn);
 	}
 	for (size_t i = 0; i < COUNTER_COUNT; i++) {
 		uint64_t end = row_get_number(&task, KEY(TABLE_COUNTER, i));

@@ -4,8 +4,10 @@
 #include <inttypes.h>
 
 #include "common/config.h"
+#include "mds/core/format.h"
 #include "mds/fs/directory.h"
 #include "mds/fs/namespace.h"
+#include "mds/fs/objective.h"
 #include "mds/fs/segment.h"
 #include "mds/ops/enrol.h"
 #include "mds/ops/exports.h"
@@ -112,6 +114,11 @@ pt_err admin_volume_create(struct request *request, const char *name,
 		.segment_bytes = SEGMENT_DEFAULT_BYTES,
 	};
 	text_format(volume->name, sizeof(volume->name), "%s", name);
+	/* The first release cannot read "the default", so it gets what that comes to now. */
+	if (!format_allows(task->core, FORMAT_GUARDS))
+		volume->copies = objective_goal(&(struct objective){ .default_copies = true },
+						request->mds->fleet, 0)
+					 .copies;
 	volume->branch = volume->id;
 	branch_create(task->txn, volume->branch);
 	struct inode root;

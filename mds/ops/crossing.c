@@ -1,6 +1,7 @@
 #include "mds/ops/crossing.h"
 
 #include "layouts/merging.h"
+#include "mds/core/format.h"
 #include "mds/state/presence.h"
 
 /* A queue holds up to 1 MiB. The folio that crosses goes astray with it, and may start 1 MiB before
@@ -118,6 +119,9 @@ pt_err crossing_shape_grant(struct request *request, const struct client *client
 	if (client_crosses_soundly(client->implementation))
 		return PT_OK;
 	if (copies > 1) {
+		/* The first release has no relay, and cannot read the state that this needs. */
+		if (!format_allows(request->task.core, FORMAT_GUARDS))
+			return PT_ERR_UNSUPPORTED;
 		TRY(crossing_check_direct_writes(request, client, blob->file, copies));
 		TRY(cut_at_tail(request->mds, client, blob, offset, grant));
 		grant->mirrors[0] = blob->copies[SURE_MIRROR];

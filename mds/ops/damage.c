@@ -4,6 +4,7 @@
 
 #include "common/log.h"
 #include "mds/core/events.h"
+#include "mds/core/format.h"
 #include "mds/fs/path.h"
 #include "mds/ops/recall.h"
 
@@ -76,6 +77,8 @@ void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, boo
  * was set back can make any job of that kind. Clients wait for ordinary fences. */
 pt_err blob_seek_later(struct job *tend)
 {
+	if (!format_allows(tend->task.core, FORMAT_GUARDS)) /* The first release lacks that kind. */
+		return PT_ERR_IO;
 	uint64_t failures = tend->failures + 1, root = MIN(failures, UINT16_MAX);
 	job_add(&tend->task, JOB_SEEK_LOST,
 		(struct job_subject){ .first = tend->subject.first, .second = failures },

@@ -1,5 +1,6 @@
 #include "mds/state/state.h"
 
+#include "mds/core/format.h"
 #include "mds/core/row.h"
 
 #define STATE_KEY(state)                                                                           \
@@ -95,9 +96,11 @@ static void store(struct task *task, const struct state *state)
 		buf_put_u8(row, state->unfenceable);
 		buf_put_varint(row, state->term);
 	}
-	if (state->mirror_count > 1 || state->interrupted_end)
+	/* Until then no client that needs these gets a mirrored layout. */
+	bool extended = format_allows(task->core, FORMAT_GUARDS);
+	if (extended && (state->mirror_count > 1 || state->interrupted_end))
 		buf_put_varint(row, state->mirror_count);
-	if (state->interrupted_end)
+	if (extended && state->interrupted_end)
 		buf_put_varint(row, state->interrupted_end);
 	row_put(task, STATE_KEY(state));
 }

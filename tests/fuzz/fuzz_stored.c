@@ -54,7 +54,7 @@ void fuzz_add_seeds(void)
 	log_add_seeds();
 	for (int deletes = 0; deletes < 2; deletes++) {
 		struct buf out = { 0 };
-		entry_put_header(&out, 2);
+		entry_put_header(&out, KV_NEWEST_FORMAT, 2);
 		entry_put_write(&out,
 				&(struct kv_write){ slice_of_text("a"), slice_of("", 0), deletes });
 		entry_put_write(&out,

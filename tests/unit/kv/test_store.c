@@ -54,17 +54,47 @@ static void malformed_entries_change_nothing(UNUSED void **state)
 	};
 	for (size_t i = 0; i < ARRAY_LEN(bad); i++)
 		assert_int_equal(kv_apply(rig->kv, 1, bad[i], NULL), PT_ERR_CORRUPT);
-	entry.data[0]++;
+	entry.data[0] = KV_NEWEST_FORMAT + 1;
 	assert_int_equal(kv_apply(rig->kv, 1, buf_slice(&entry), NULL), PT_ERR_UNSUPPORTED);
 	assert_int_equal(kv_applied_index(rig->kv), 0);
 	assert_int_equal(count_rows(rig), 0);
 
-	entry.data[0]--;
+	entry.data[0] = 1;
 	assert_int_equal(kv_apply(rig->kv, 1, buf_slice(&entry), NULL), PT_OK);
 	assert_int_equal(kv_apply(rig->kv, 2, slice_of(NULL, 0), NULL), PT_OK);
 	assert_int_equal(count_rows(rig), 3);
 	buf_free(&entry);
 	rig_free(rig);
+}
+
+static void format_rises_only_with_a_committed_entry(UNUSED void **state)
+{
+	for (enum rig_kind kind = RIG_SIMULATED; kind <= RIG_ROCKSDB; kind++) {
+		struct rig *rig = rig_new(kind, 1);
+		struct buf before = { 0 }, after = { 0 };
+		write_rows(rig, 0, 3, "value");
+		kv_seal(rig->kv, &before);
+		struct txn *txn = txn_begin(rig->kv);
+		txn_raise_format(txn);
+		txn_commit(txn);
+		assert_int_equal(kv_format(rig->kv), KV_NEWEST_FORMAT);
+		kv_seal(rig->kv, &after);
+		kv_drop_pending(rig->kv);
+		assert_int_equal(kv_format(rig->kv), 1);
+
+		assert_int_equal(kv_apply(rig->kv, 1, buf_slice(&before), NULL), PT_OK);
+		rig_flush(rig);
+		rig_restart(rig);
+		assert_int_equal(kv_format(rig->kv), 1);
+		assert_int_equal(kv_apply(rig->kv, 2, buf_slice(&after), NULL), PT_OK);
+		while (kv_flushed_index(rig->kv) < 2)
+			rig_turn(rig);
+		rig_restart(rig);
+		assert_int_equal(kv_format(rig->kv), KV_NEWEST_FORMAT);
+		buf_free(&before);
+		buf_free(&after);
+		rig_free(rig);
+	}
 }
 
 static void short_lived_keys_are_never_stored(UNUSED void **state)
@@ -285,7 +315,7 @@ static void raise_format(struct rig *rig, const char *path)
 	assert_int_equal(rig->options.open_backend(rig->env, path, &rig->options, &backend, NULL),
 			 PT_OK);
 	uint8_t format[4];
-	store_u32(format, STORE_FORMAT + 1);
+	store_u32(format, KV_NEWEST_FORMAT + 1);
 	backend->ops->write(backend, &(struct kv_write){ FORMAT_KEY, slice_of(format, 4), false },
 			    1);
 	backend->ops->flush(backend);
@@ -341,6 +371,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(malformed_entries_change_nothing),
+		cmocka_unit_test(format_rises_only_with_a_committed_entry),
 		cmocka_unit_test(short_lived_keys_are_never_stored),
 		cmocka_unit_test(new_numbers_are_known_to_be_absent_across_batches),
 		cmocka_unit_test(fetched_row_is_read_once),
