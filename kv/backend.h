@@ -26,6 +26,8 @@ struct kv_backend_ops {
 	bool (*scan)(struct kv_backend *backend, struct slice from, struct slice end,
 		     bool may_give_up, kv_visit *visit, void *arg);
 	void (*refresh)(struct kv_backend *backend);
+	/* Optional. On the loop. */
+	struct kv_figures (*figures)(struct kv_backend *backend);
 
 	/* On the writer's thread. A crash keeps a prefix of the batches, each of them whole. */
 	void (*write)(struct kv_backend *backend, const struct kv_write *sorted, size_t count);

@@ -115,3 +115,11 @@ struct kv_stats kv_stats(const struct kv *kv)
 {
 	return kv->stats;
 }
+
+bool kv_figures(const struct kv *kv, struct kv_figures *figures)
+{
+	if (writer_is_installing(kv->writer) || !kv->backend->ops->figures)
+		return false;
+	*figures = kv->backend->ops->figures(kv->backend);
+	return true;
+}

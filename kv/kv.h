@@ -145,3 +145,13 @@ struct kv_stats {
 };
 
 struct kv_stats kv_stats(const struct kv *kv);
+
+/* What the back end says of itself. */
+struct kv_figures {
+	uint64_t file_bytes, keys, memtable_bytes, block_cache_bytes;
+	uint64_t compactions, compaction_bytes; /* Under way, and yet to be done. */
+	bool stalled;
+};
+
+/* False during an install, and if the back end has none. */
+bool kv_figures(const struct kv *kv, struct kv_figures *figures);

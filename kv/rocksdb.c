@@ -90,11 +90,31 @@ static void must_succeed(const struct rocks *rocks, const char *action, char *pr
 	disk_fault_stop(rocks->dir, &error);
 }
 
+static uint64_t property(const struct rocks *rocks, const char *name)
+{
+	uint64_t value = 0;
+	(void)rocksdb_property_int(rocks->db, name, &value);
+	return value;
+}
+
 static bool has_failed_in_background(const struct rocks *rocks)
 {
-	uint64_t failures = 0;
-	(void)rocksdb_property_int(rocks->db, "rocksdb.background-errors", &failures);
-	return failures > 0;
+	return property(rocks, "rocksdb.background-errors") > 0;
+}
+
+static struct kv_figures rocks_figures(struct kv_backend *backend)
+{
+	const struct rocks *rocks = rocks_of(backend);
+	return (struct kv_figures){
+		.file_bytes = property(rocks, "rocksdb.live-sst-files-size"),
+		.keys = property(rocks, "rocksdb.estimate-num-keys"),
+		.memtable_bytes = property(rocks, "rocksdb.cur-size-all-mem-tables"),
+		.block_cache_bytes = property(rocks, "rocksdb.block-cache-usage"),
+		.compactions = property(rocks, "rocksdb.num-running-compactions"),
+		.compaction_bytes = property(rocks, "rocksdb.estimate-pending-compaction-bytes"),
+		.stalled = property(rocks, "rocksdb.is-write-stopped") ||
+			   property(rocks, "rocksdb.actual-delayed-write-rate"),
+	};
 }
 
 static bool get_with(struct rocks *rocks, const rocksdb_readoptions_t *options, struct slice key,
@@ -255,6 +275,7 @@ static const struct kv_backend_ops rocks_ops = {
 	.get_durable = rocks_get_durable,
 	.scan = rocks_scan,
 	.refresh = rocks_refresh,
+	.figures = rocks_figures,
 	.write = rocks_write,
 	.checkpoint = rocks_checkpoint,
 	.flush = rocks_flush,

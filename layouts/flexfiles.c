@@ -69,6 +69,9 @@ struct flex_report flex_report_of(uint64_t offset, const device_error4 *errors, 
 		report.relay_unreachable |=
 			errors[i].de_opnum == OP_ILLEGAL &&
 			load_u64((const uint8_t *)errors[i].de_deviceid + 8) == FLEX_RELAY_DEVICE;
+		if (errors[i].de_status == NFS4ERR_NXIO)
+			memcpy(report.unreachable_device, errors[i].de_deviceid,
+			       FLEX_DEVICE_ID_BYTES);
 	}
 	return report;
 }

@@ -37,6 +37,7 @@ struct flex_report {
 	bool only_fenced; /* Every error is a refusal of its ids. After any other, a call may yet
 			     land. */
 	bool relay_unreachable;
+	uint8_t unreachable_device[FLEX_DEVICE_ID_BYTES]; /* Or zeros. */
 };
 
 struct device_error4;

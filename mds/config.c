@@ -179,6 +179,7 @@ static const struct config_key keys[] = {
 	  .max = REPLICA_MAX_LOG_BYTES },
 	{ "cache_size", CONFIG_SIZE, FIELD(node.cache_bytes), .min = MIB, .max = 4096 * GIB },
 	{ "log_level", CONFIG_CUSTOM, FIELD(log_level), .parse = parse_level },
+	{ "log_format", CONFIG_CUSTOM, FIELD(log_format), .parse = log_parse_format },
 	{ "allow_drills", CONFIG_BOOL, FIELD(allow_drills) },
 	{ "engine", CONFIG_CUSTOM, FIELD(engines), .parse = parse_engine },
 	{ "members.*", CONFIG_CUSTOM, FIELD(founders), .parse = parse_member },
@@ -363,6 +364,7 @@ void mds_config_print(const struct mds_config *config, FILE *out)
 		(void)fprintf(out, "own_nfs = %s\n", address_format(&node->own_nfs).text);
 	tls_config_print(&config->tls, out);
 	(void)fprintf(out, "allow_drills = %s\n", config->allow_drills ? "true" : "false");
+	(void)fprintf(out, "log_format = %s\n", log_format_name(config->log_format));
 	for (size_t i = 0; i < config->engines.plugin_count; i++)
 		print_text("engine", config->engines.plugins[i].path, out);
 	for (size_t i = 0; i < node->open_network_count; i++)

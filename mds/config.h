@@ -28,6 +28,7 @@ struct mds_config {
 	struct network floating_address;
 	char floating_interface[IF_NAMESIZE];
 	enum log_level log_level;
+	enum log_format log_format;
 	bool allow_drills;
 	struct engine_set engines;
 	struct tls_config tls;

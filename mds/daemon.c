@@ -3,6 +3,7 @@
 #include "common/env_uv.h"
 #include "common/self_fault.h"
 #include "common/supervisor.h"
+#include "mds/control/census.h"
 #include "mds/control/control.h"
 #include "mds/control/http.h"
 #include "mds/ha/keeper.h"
@@ -115,9 +116,13 @@ static pt_err serve(struct daemon *daemon, struct error *error)
 		 config->cluster_name, address_format(&self->api).text);
 	env_timer_start(daemon->watch, WATCH_MS);
 	fleet_on_superseded(node_mds(node)->fleet, stop_for_good, daemon);
+	struct census *census = census_new(node, config->data_dir);
+	daemon->control.census = census;
 	struct supervisor *supervisor = supervisor_ready(daemon->env);
 	env_uv_run(daemon->env);
 	supervisor_stopping(supervisor);
+	daemon->control.census = NULL;
+	census_free(census);
 	log_info("%s is stopping", self->name);
 	if (daemon->superseded) {
 		if (node_put_marker(daemon->env, config->data_dir, NODE_SUPERSEDED_MARKER, error) !=

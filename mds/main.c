@@ -58,6 +58,8 @@ static pt_err run(struct arguments *arguments, struct error *error)
 	if (secrets != PT_OK)
 		return error_prefix(error, "%s", path);
 	log_set_level(arguments->recover ? LOG_LEVEL_WARN : config.log_level);
+	if (!arguments->recover)
+		log_set_format(config.log_format, config.node.self.name);
 	struct env *env = env_uv_new();
 	pt_err err = arguments->recover
 			     ? recover_run(env, &config, confirm_recovery, arguments, error)
@@ -122,7 +124,7 @@ int main(int argc, char **argv)
 	if (run(&arguments, &error) == PT_OK)
 		return EXIT_SUCCESS;
 	(void)fflush(stdout);
-	(void)fprintf(stderr, "pontoon-mds: %s\n", error.message);
+	log_failure("pontoon-mds", error.message);
 	if (arguments.lacked_force)
 		return EXIT_USAGE;
 	return error.code == NODE_SHUT_OUT && !arguments.recover ? EXIT_SHUT_OUT : EXIT_FAILURE;

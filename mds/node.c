@@ -47,6 +47,8 @@ struct node_options node_default_options(void)
 static void serving_changed(void *arg, bool serving)
 {
 	struct node *node = arg;
+	detours_clear(&node->mds.detours);
+	reports_forget_files(&node->mds.reports, env_now_ms(core_env(node->mds.core)));
 	if (serving) {
 		event_post(node->mds.core, EVENT_LEADER, "%s leads, in term %llu",
 			   node->options.self.name,
@@ -233,6 +235,7 @@ void node_close(struct node *node)
 	core_close(node->mds.core);
 	nfs_server_release(&node->nfs);
 	presence_free(node->mds.presence);
+	reports_free(&node->mds.reports);
 	fleet_free(node->mds.fleet);
 	env_file_close(node->lock);
 	free(node);
@@ -241,6 +244,11 @@ void node_close(struct node *node)
 struct mds *node_mds(struct node *node)
 {
 	return &node->mds;
+}
+
+const struct nfs_meters *node_nfs_meters(const struct node *node)
+{
+	return &node->nfs.meters;
 }
 
 void node_watch_nfs(struct node *node, const struct nfs_watcher *watcher, void *arg)

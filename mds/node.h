@@ -55,6 +55,7 @@ pt_err node_check_not_superseded(struct env *env, const char *dir, struct error 
 pt_err node_explain_superseded(struct error *error);
 
 struct node;
+struct nfs_meters;
 struct nfs_watcher;
 
 /* Locks the data directory and loads the store and the log. */
@@ -63,6 +64,7 @@ pt_err node_open(struct env *env, const struct node_options *options, struct nod
 /* Finishes every task first, as unconfirmed. */
 void node_close(struct node *node);
 struct mds *node_mds(struct node *node);
+const struct nfs_meters *node_nfs_meters(const struct node *node);
 /* Call it before the loop runs. The watcher is used until node_close returns. */
 void node_watch_nfs(struct node *node, const struct nfs_watcher *watcher, void *arg);
 /* It leads, and listens for NFS on at least one address. */

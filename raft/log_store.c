@@ -45,12 +45,14 @@ struct log_store {
 	uint64_t synced, states_queued, states_synced, bytes_written;
 	uint64_t uncached_below;
 	struct window window;
+	struct log_timing timing;
 
 	struct {
 		bool busy;
 		struct log_position at;
 		struct buf bytes;
 		uint64_t index, states; /* What it makes durable. */
+		uint64_t started_us, ended_us;
 	} write;
 	struct {
 		bool busy;
@@ -221,6 +223,7 @@ static void write_work(void *arg)
 	struct error error;
 	if (log_files_write(&log->files, &log->write.at, &log->write.bytes, &error) != PT_OK)
 		disk_fault_stop(log->files.parent, &error);
+	log->write.ended_us = env_now_us(log->files.env);
 }
 
 static void write_next(void *arg);
@@ -229,6 +232,7 @@ static void write_done(void *arg)
 {
 	struct log_store *log = arg;
 	log->write.busy = false;
+	log_timing_add(&log->timing, log->write.ended_us - log->write.started_us);
 	note_written(log);
 	write_next(log);
 	log->options.written(log->options.arg);
@@ -244,6 +248,7 @@ static void write_next(void *arg)
 		return;
 	}
 	log->write.busy = true;
+	log->write.started_us = env_now_us(log->files.env);
 	env_work(log->writer, write_work, write_done, log);
 	fill_ahead(log);
 }
@@ -601,6 +606,14 @@ uint64_t log_store_states_queued(const struct log_store *log)
 uint64_t log_store_states_synced(const struct log_store *log)
 {
 	return log->states_synced;
+}
+
+struct log_timing log_store_timing(const struct log_store *log)
+{
+	struct log_timing timing = log->timing;
+	if (log->write.busy)
+		timing.pending_us = env_now_us(log->files.env) - log->write.started_us;
+	return timing;
 }
 
 uint64_t log_store_bytes_written(const struct log_store *log)

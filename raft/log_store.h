@@ -4,6 +4,7 @@
 
 #include "raft/log_files.h"
 #include "raft/log_image.h"
+#include "raft/log_timing.h"
 
 struct log_store;
 
@@ -46,6 +47,7 @@ uint64_t log_store_synced(const struct log_store *log);
 uint64_t log_store_states_queued(const struct log_store *log);
 uint64_t log_store_states_synced(const struct log_store *log);
 uint64_t log_store_bytes_written(const struct log_store *log);
+struct log_timing log_store_timing(const struct log_store *log);
 
 /* Gives an entry that is in the log, valid until the loop runs or the log changes. False if it has
  * to come from disk: ask again after `fetched`. */

@@ -320,6 +320,11 @@ static enum member_role role_of(const struct replica *r, const struct seat *seat
 	return seat->voter ? MEMBER_FOLLOWER : MEMBER_LEARNER;
 }
 
+struct log_timing replica_log_timing(const struct replica *r)
+{
+	return log_store_timing(r->log);
+}
+
 void replica_status(const struct replica *r, struct replica_status *status)
 {
 	const struct roster *roster = driver_roster(r);

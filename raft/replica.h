@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/env.h"
+#include "raft/log_timing.h"
 
 #define REPLICA_MAX_MEMBERS 7
 #define REPLICA_MAX_ENTRY_BYTES (8 * MIB)
@@ -125,6 +126,7 @@ struct replica_status {
 };
 
 void replica_status(const struct replica *replica, struct replica_status *status);
+struct log_timing replica_log_timing(const struct replica *replica);
 
 /* The next three need a serving leader (else PT_ERR_NOT_LEADER) and go one at a time (else
  * PT_ERR_BUSY). After PT_OK, `done` runs once, like a hook, with a NULL error on success.

@@ -26,6 +26,7 @@ static const char usage[] =
 	"                their addresses or networks; other hosts may only use layouts\n"
 	"  io            auto (default), uring or threads\n"
 	"  log_level     debug, info (default), warn or error\n"
+	"  log_format    text (default) or json\n"
 	"  allow_drills  true lets `pontoon drill data-server` kill it (default: false)\n";
 
 struct process {
@@ -68,8 +69,10 @@ static pt_err run(const char *config_path, bool check_only, struct error *error)
 	struct ds_settings settings;
 	TRY(ds_settings_load(config_path, &settings, error));
 	log_set_level(settings.log_level);
-	if (!check_only)
+	if (!check_only) {
+		log_set_format(settings.log_format, address_format(&settings.server.listen).text);
 		return serve(&settings.server, error);
+	}
 	TRY(store_check(settings.server.data_dir, error));
 	puts("# The file is valid. These settings are in force:");
 	ds_settings_print(&settings, stdout);
@@ -107,6 +110,6 @@ int main(int argc, char **argv)
 	struct error error;
 	if (run(config_path, check_only, &error) == PT_OK)
 		return EXIT_SUCCESS;
-	(void)fprintf(stderr, "pontoon-ds: %s\n", error.message);
+	log_failure("pontoon-ds", error.message);
 	return EXIT_FAILURE;
 }

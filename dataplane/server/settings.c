@@ -69,6 +69,8 @@ static const struct config_key keys[] = {
 	{ "io", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, server.io), .parse = parse_io },
 	{ "log_level", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, log_level),
 	  .parse = parse_log_level },
+	{ "log_format", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, log_format),
+	  .parse = log_parse_format },
 	{ "allow_drills", CONFIG_BOOL, CONFIG_FIELD(struct ds_settings, server.allow_drills) },
 	{ "metadata_servers", CONFIG_CUSTOM, CONFIG_FIELD(struct ds_settings, server),
 	  .parse = parse_trusted },
@@ -92,4 +94,5 @@ void ds_settings_print(const struct ds_settings *settings, FILE *out)
 			      network_format(&server->trusted[i]).text);
 	if (server->trusted_count == 0)
 		(void)fputs("# metadata_servers is not set, so any host may act as root.\n", out);
+	(void)fprintf(out, "log_format = %s\n", log_format_name(settings->log_format));
 }

@@ -9,6 +9,7 @@
 struct ds_settings {
 	struct server_config server;
 	enum log_level log_level;
+	enum log_format log_format;
 };
 
 pt_err ds_settings_load(const char *path, struct ds_settings *settings, struct error *error);

@@ -622,6 +622,12 @@ const struct placement_server *fleet_members(const struct fleet *fleet, size_t *
 	return fleet->members;
 }
 
+bool fleet_has_member(const struct fleet *fleet, uint64_t server)
+{
+	const struct link *link = find(fleet, server);
+	return link && link->member;
+}
+
 const struct placement_server *fleet_member(const struct fleet *fleet, uint64_t server)
 {
 	const struct link *link = find(fleet, server);

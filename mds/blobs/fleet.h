@@ -61,6 +61,7 @@ bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes);
 /* The members, in order of admission. Valid during the step. */
 const struct placement_server *fleet_members(const struct fleet *fleet, size_t *count);
 
+bool fleet_has_member(const struct fleet *fleet, uint64_t server);
 /* One member, likewise. */
 const struct placement_server *fleet_member(const struct fleet *fleet, uint64_t server);
 /* Takes a member's labels, duty, clients, device and marker, once the step has stored its row. */

@@ -146,6 +146,18 @@ struct server_usage server_usage_get(struct task *task, uint64_t id)
 	return usage;
 }
 
+void server_usage_add(struct server_usage *sum, const struct server_usage *more)
+{
+	sum->copies += more->copies;
+	sum->bytes += more->bytes;
+	sum->stale_copies += more->stale_copies;
+	sum->unverified_copies += more->unverified_copies;
+	sum->missing_copies += more->missing_copies;
+	sum->dead_copies += more->dead_copies;
+	sum->cached_copies += more->cached_copies;
+	sum->awaiting_copies += more->awaiting_copies;
+}
+
 void server_usage_put(struct task *task, uint64_t id, const struct server_usage *usage)
 {
 	struct buf *row = row_begin(task);

@@ -66,4 +66,5 @@ struct server_usage {
 };
 
 struct server_usage server_usage_get(struct task *task, uint64_t id);
+void server_usage_add(struct server_usage *sum, const struct server_usage *more);
 void server_usage_put(struct task *task, uint64_t id, const struct server_usage *usage);

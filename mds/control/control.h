@@ -21,6 +21,7 @@ struct control {
 				struct buf *out);
 	const void *arg;
 	const struct drill_hooks *drill_hooks; /* NULL unless this node allows drills. */
+	const struct census *census;	       /* Without one, metrics lack what it gathers. */
 
 	struct control_call *handing_over; /* Private, as is the rest. */
 	struct ongoing *ongoing;

@@ -5,10 +5,10 @@
 
 #include "common/config.h"
 #include "mds/control/call.h"
+#include "mds/control/unmet.h"
 #include "mds/core/format.h"
+#include "mds/core/jobs.h"
 #include "mds/fs/path.h"
-#include "mds/ops/mend.h"
-#include "mds/ops/survey.h"
 
 /* A lost rack would otherwise give a line for each server. */
 #define MAX_REMARKS 10
@@ -22,10 +22,8 @@ struct survey {
 	size_t voters, missing;
 	json_t *reasons, *warnings, *members, *servers;
 	struct server_usage total;
-	size_t server_count, servers_down;
-	uint64_t to_repair, to_move, unmet; /* Segments. */
-	struct file_id unmet_file;
-	struct reason_text unmet_reason;
+	uint64_t to_repair, to_move; /* Segments. */
+	struct unmet unmet;
 };
 
 static PRINTF_LIKE(2, 3) void remark(json_t *list, const char *format, ...)
@@ -117,7 +115,6 @@ static void judge_server(struct survey *survey, const struct server *server,
 	/* A cache is missed only for what has not been copied off it. */
 	bool missed =
 		live > usage->cached_copies || usage->awaiting_copies || usage->missing_copies;
-	survey->servers_down += !health.up;
 	if (health.given_up)
 		remark(live ? survey->reasons : survey->warnings,
 		       "data server %s is lost, with %" PRIu64
@@ -140,36 +137,19 @@ static void judge_server(struct survey *survey, const struct server *server,
 		       server->name);
 }
 
-/* Results overlap, so the largest stands for all. One may be minutes old, so its example is
- * looked at again. */
-static void take_result(struct survey *survey, struct task *task, uint64_t server)
-{
-	const struct mds *mds = node_mds(survey->control->node);
-	struct survey_result result;
-	struct assessment assessment;
-	struct blob blob;
-	if (!survey_result_get(task, server, &result) || result.unmet <= survey->unmet ||
-	    !blob_get(task, result.example, &blob) || !blob.references)
-		return;
-	blob_assess(mds, task, &blob, &assessment);
-	if (assessment.plan.action != PLAN_UNMET)
-		return;
-	survey->unmet = result.unmet;
-	survey->unmet_file = blob.file;
-	survey->unmet_reason = explain_unmet(mds->fleet, &assessment.objective);
-}
-
 static void judge_work(struct survey *survey, struct task *task)
 {
+	const struct mds *mds = node_mds(survey->control->node);
 	char path[PATH_MAX];
 	if (survey->serving)
-		take_result(survey, task, 0);
-	if (survey->unmet) {
-		path_of_file(task, survey->unmet_file, path);
+		unmet_take(&survey->unmet, mds, task, 0);
+	if (survey->unmet.count) {
+		path_of_file(task, survey->unmet.file, path);
 		remark(survey->reasons,
 		       "at least %" PRIu64
 		       " segments cannot meet their objective, such as those of %.200s: %s",
-		       survey->unmet, path, survey->unmet_reason.text);
+		       survey->unmet.count, path,
+		       explain_unmet(mds->fleet, &survey->unmet.objective).text);
 	}
 	if (survey->total.awaiting_copies)
 		remark(survey->warnings,
@@ -208,19 +188,12 @@ static void survey_server(struct task *task, const struct server *server, void *
 {
 	struct survey *survey = arg;
 	struct server_usage usage = server_usage_get(task, server->id);
-	survey->server_count++;
-	survey->total.bytes += usage.bytes;
-	survey->total.stale_copies += usage.stale_copies;
-	survey->total.missing_copies += usage.missing_copies;
-	survey->total.unverified_copies += usage.unverified_copies;
-	survey->total.awaiting_copies += usage.awaiting_copies;
-	if (survey->servers)
-		json_array_append_new(survey->servers,
-				      server_to_json(survey->control, task, server));
+	server_usage_add(&survey->total, &usage);
+	json_array_append_new(survey->servers, server_to_json(survey->control, task, server));
 	if (!survey->serving)
 		return;
 	judge_server(survey, server, &usage);
-	take_result(survey, task, server->id);
+	unmet_take(&survey->unmet, node_mds(survey->control->node), task, server->id);
 }
 
 static void survey_servers(struct task *task, void *arg)
@@ -247,7 +220,7 @@ static void survey_servers(struct task *task, void *arg)
 }
 
 /* The result points into itself, so it stays where it is. */
-static void survey_run(struct survey *survey, const struct control *control, bool lists_servers)
+static void survey_run(struct survey *survey, const struct control *control)
 {
 	struct core *core = node_mds(control->node)->core;
 	*survey = (struct survey){ .control = control,
@@ -255,7 +228,7 @@ static void survey_run(struct survey *survey, const struct control *control, boo
 				   .reasons = json_array(),
 				   .warnings = json_array(),
 				   .members = json_array(),
-				   .servers = lists_servers ? json_array() : NULL };
+				   .servers = json_array() };
 	replica_status(core_replica(core), &survey->raft);
 	survey_members(survey);
 	core_peek(core, survey_servers, survey);
@@ -282,7 +255,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 	const struct mds *mds = node_mds(call->control->node);
 	struct kv_stats store = kv_stats(core_store(mds->core));
 	struct survey survey;
-	survey_run(&survey, call->control, true);
+	survey_run(&survey, call->control);
 	/* clang-format off */
 	call->reply = json_pack(
 		"{s:o, s:s, s:O, s:O, s:o?, s:o?, s:o, s:b, s:b, s:o, s:O, s:O,"
@@ -304,7 +277,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 			"missing_copies", json_of_count(survey.total.missing_copies),
 			"unverified_copies", json_of_count(survey.total.unverified_copies),
 			"awaiting_copy_off", json_of_count(survey.total.awaiting_copies),
-			"unmet", json_of_count(survey.unmet),
+			"unmet", json_of_count(survey.unmet.count),
 			"to_repair", json_of_count(survey.to_repair),
 			"to_move", json_of_count(survey.to_move),
 		"nfs",
@@ -316,52 +289,6 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 			"keys_stored", json_of_count(store.keys_stored),
 			"log_bytes_written", json_of_count(survey.raft.log_bytes_written));
 	/* clang-format on */
-	survey_free(&survey);
-	return PT_OK;
-}
-
-pt_err get_metrics(struct control_call *call, struct error *error UNUSED)
-{
-	const struct mds *mds = node_mds(call->control->node);
-	struct kv_stats store = kv_stats(core_store(mds->core));
-	struct survey survey;
-	survey_run(&survey, call->control, false);
-	const struct {
-		const char *name, *help;
-		uint64_t value;
-	} metrics[] = {
-		{ "leader", "1 if this node leads and serves NFS", survey.serving },
-		{ "voters", "Voting metadata servers", survey.voters },
-		{ "voters_unreachable", "Voters that this node does not hear from",
-		  survey.missing },
-		{ "raft_term", "The current Raft term", survey.raft.term },
-		{ "raft_first_index", "The oldest entry in the log", survey.raft.first_index },
-		{ "raft_commit_index", "The newest committed entry", survey.raft.commit_index },
-		{ "raft_applied_index", "The newest applied entry", survey.raft.applied_index },
-		{ "raft_log_written_bytes_total", "Bytes appended to the log",
-		  survey.raft.log_bytes_written },
-		{ "store_keys_applied_total", "Keys in applied entries", store.keys_applied },
-		{ "store_keys_stored_total", "Keys written to RocksDB", store.keys_stored },
-		{ "nfs_read_bytes_total", "File data read through this node", mds->bytes_read },
-		{ "nfs_written_bytes_total", "File data written through this node",
-		  mds->bytes_written },
-		{ "data_servers", "Data servers", survey.server_count },
-		{ "data_servers_down", "Data servers that are down; 0 except on the leader",
-		  survey.servers_down },
-		{ "data_used_bytes", "Bytes in all copies of segments", survey.total.bytes },
-		{ "stale_copies", "Copies that have missed writes", survey.total.stale_copies },
-		{ "missing_copies", "Copies that are wanted and not made",
-		  survey.total.missing_copies },
-	};
-	for (size_t i = 0; i < ARRAY_LEN(metrics); i++) {
-		char text[512];
-		const char *name = metrics[i].name;
-		text_format(text, sizeof(text),
-			    "# HELP pontoon_%s %s.\n# TYPE pontoon_%s %s\npontoon_%s %" PRIu64 "\n",
-			    name, metrics[i].help, name,
-			    strstr(name, "_total") ? "counter" : "gauge", name, metrics[i].value);
-		buf_put(&call->text, text, strlen(text));
-	}
 	survey_free(&survey);
 	return PT_OK;
 }

@@ -46,6 +46,7 @@ static void submit_groups(struct core *core)
 		core->entry.len = 0;
 		struct group *group = core_group(core, kv_seal(core->kv, &core->entry));
 		group->index = replica_submit(core->replica, buf_slice(&core->entry));
+		group->submitted_us = env_now_us(core->env);
 		core->entries_in_flight++;
 	}
 }
@@ -65,6 +66,7 @@ static void apply(void *arg, uint64_t index, struct slice payload)
 	struct group *group = TAILQ_FIRST(&core->groups);
 	if (!group || group->index != index)
 		return;
+	histogram_add(&core->meters.commits, env_now_us(core->env) - group->submitted_us);
 	kv_retire(core->kv, group->ticket);
 	core->committed_ticket = group->ticket;
 	core->entries_in_flight--;
@@ -253,4 +255,9 @@ struct kv *core_store(const struct core *core)
 struct replica *core_replica(const struct core *core)
 {
 	return core->replica;
+}
+
+struct core_meters *core_meters(struct core *core)
+{
+	return &core->meters;
 }

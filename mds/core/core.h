@@ -30,6 +30,16 @@ struct env *core_env(const struct core *core);
 struct kv *core_store(const struct core *core);
 struct replica *core_replica(const struct core *core);
 
+#define CORE_MAX_EVENT_KINDS 64
+
+/* Since this process began. */
+struct core_meters {
+	struct histogram commits;
+	uint64_t events[CORE_MAX_EVENT_KINDS];
+};
+
+struct core_meters *core_meters(struct core *core);
+
 /* Made once for a cluster, by its first leader. Known only while serving. */
 struct cluster {
 	uint64_t incarnation; /* Part of every data file's name. */

@@ -30,6 +30,13 @@ static const char *const kind_names[] = {
 	[EVENT_BACKUP] = "backup",
 };
 
+_Static_assert(ARRAY_LEN(kind_names) <= CORE_MAX_EVENT_KINDS, "each kind has a counter");
+
+const char *event_kind_name(unsigned kind)
+{
+	return kind < ARRAY_LEN(kind_names) ? kind_names[kind] : NULL;
+}
+
 struct posting {
 	struct task task;
 	enum event_kind kind;
@@ -51,6 +58,7 @@ static void store(struct task *task, enum event_kind kind, const char *text)
 	buf_put_varint(row, task_wall_ms(task));
 	buf_put_sized(row, slice_of_text(text));
 	row_put(task, KEY(TABLE_EVENT, id));
+	core_meters(task->core)->events[kind]++;
 }
 
 void event_add(struct task *task, enum event_kind kind, const char *format, ...)
@@ -102,4 +110,13 @@ bool event_find(struct task *task, uint64_t from, struct event *event)
 	read_text(&row, event->text, sizeof(event->text));
 	row_close(&row, "event");
 	return true;
+}
+
+bool event_find_recent(struct task *task, enum event_kind kind, size_t back, struct event *event)
+{
+	INVARIANT(back < EVENTS_PER_KIND);
+	uint64_t next = row_get_number(task, KEY(TABLE_EVENT_RING, kind));
+	uint64_t place = (next + EVENTS_PER_KIND - 1 - back) % EVENTS_PER_KIND;
+	uint64_t id = row_get_number(task, KEY(TABLE_EVENT_RING, kind, place));
+	return id && event_find(task, id, event);
 }

@@ -46,3 +46,7 @@ void event_add(struct task *task, enum event_kind kind, const char *format, ...)
 void event_post(struct core *core, enum event_kind kind, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Finds the event with the lowest id at or above `from`. */
 bool event_find(struct task *task, uint64_t from, struct event *event);
+/* Finds the newest of a kind, or the one `back` places before it. */
+bool event_find_recent(struct task *task, enum event_kind kind, size_t back, struct event *event);
+/* NULL past the last kind. */
+const char *event_kind_name(unsigned kind);

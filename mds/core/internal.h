@@ -9,6 +9,7 @@ TAILQ_HEAD(task_list, task);
 struct group {
 	kv_ticket ticket;
 	uint64_t index; /* 0 until it is submitted. */
+	uint64_t submitted_us;
 	struct task_list held;
 	TAILQ_ENTRY(group) link;
 };
@@ -28,6 +29,7 @@ struct core {
 	bool installing;
 	replica_done *store_done;
 	void *store_done_arg;
+	struct core_meters meters;
 
 	/* All below is dropped with leadership. */
 	bool serving;

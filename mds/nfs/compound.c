@@ -148,6 +148,7 @@ static nfs_status run_next(struct compound *c)
 	if (restart_if_overtaken(c, status))
 		return NFS_OK;
 	close_result(c, start, status);
+	meter_operation(&c->server->meters, operation->number, status.code);
 	if (c->next == 0)
 		c->after_sequence = c->reply.len;
 	c->changed |= (operation->flags & OP_LOGGED) != 0;
@@ -182,6 +183,7 @@ static void finish(struct task *task, bool confirmed)
 	 * leader. */
 	if (connection && confirmed) {
 		rpc_reply(connection->rpc, c->xid, buf_slice(&c->reply));
+		meter_request(c);
 		if (connection->requests-- == MAX_REQUESTS_PER_CONNECTION)
 			rpc_pause(connection->rpc, false);
 	}
@@ -266,7 +268,8 @@ void compound_start(struct nfs_server *server, struct connection *connection,
 	c->local = connection->local;
 	c->peer = connection->peer;
 	c->xid = call->xid;
-	c->started_ms = env_now_ms(core_env(server->mds->core));
+	c->started_us = env_now_us(core_env(server->mds->core));
+	c->started_ms = c->started_us / 1000;
 	c->cred = call->cred;
 	c->record_bytes = call->record_bytes;
 	c->minor_version = minor_version;

@@ -46,7 +46,7 @@ struct compound {
 	size_t weight; /* The bytes that it counts for there. */
 	struct address local, peer;
 	uint32_t xid;
-	uint64_t started_ms;
+	uint64_t started_ms, started_us;
 	struct rpc_cred cred;
 	size_t record_bytes;
 	uint32_t minor_version;

@@ -24,6 +24,7 @@ nfs_status op_read(struct compound *c, const READ4args *args)
 	memset(buf_reserve(&c->reply, filler), 0, filler);
 	c->reply.len += filler;
 	compound_count(c, (struct traffic){ .bytes_read = length });
+	meter_detour(c, (struct detour_figures){ .bytes = result.data.len });
 	return NFS_OK;
 }
 
@@ -49,6 +50,8 @@ nfs_status op_write(struct compound *c, const WRITE4args *args)
 	CHECK(object_need_file(c->object));
 	CHECK(write_data(c, args, &written));
 	compound_count(c, (struct traffic){ .bytes_written = written });
+	if (!handle_is_relay(c->current.file, c->current.anchor))
+		meter_detour(c, (struct detour_figures){ .bytes = written });
 	buf_put_u32(&c->reply, written);
 	buf_put_u32(&c->reply, FILE_SYNC4);
 	put_verifier(c);

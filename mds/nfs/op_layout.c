@@ -224,6 +224,7 @@ static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 		inode_mark_changed(c->task, inode);
 		inode_put(c->task, inode);
 	}
+	meter_detour(c, (struct detour_figures){ .layouts = 1 });
 	return put_grant(c, args, &grant);
 }
 
@@ -283,6 +284,7 @@ static void fence_doubtful_writes(struct compound *c, const struct state *layout
 				  struct flex_report report)
 {
 	compound_count(c, (struct traffic){ .server_errors = 1 });
+	meter_error_report(c, &report);
 	if (report.relay_unreachable)
 		presence_note_relay_failure(c->request.mds->presence, c->session.id);
 	if (!report.only_fenced && range_contains(layout->writable, report.offset))
@@ -306,7 +308,9 @@ nfs_status op_layoutstats(struct compound *c, const LAYOUTSTATS4args *args)
 {
 	struct state layout;
 	CHECK(check_type(args->lsa_layoutupdate.lou_type));
-	return resolve_layout(c, &args->lsa_stateid, SEQUENCE_ANY_PAST, &layout);
+	CHECK(resolve_layout(c, &args->lsa_stateid, SEQUENCE_ANY_PAST, &layout));
+	meter_layoutstats(c, args);
+	return NFS_OK;
 }
 
 static nfs_status return_file(struct compound *c, const layoutreturn_file4 *args, bool read,
@@ -331,6 +335,7 @@ static nfs_status return_file(struct compound *c, const layoutreturn_file4 *args
 	for (size_t i = 0; i < report_count; i++)
 		fence_doubtful_writes(c, &layout, reports[i]);
 	bool remains = layout_return(c->task, &layout, range, read, write, report_count > 0);
+	meter_layoutreturn(c, XDR_SLICE(lrf_body, args->lrf_body), remains);
 	buf_put_u32(&c->reply, remains);
 	c->current.has_stateid = false;
 	if (remains)

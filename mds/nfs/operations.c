@@ -25,6 +25,15 @@ OPERATIONS_WITHOUT_ARGUMENTS(ADAPT_WITHOUT)
 static const struct op_def op_table[OP_REMOVEXATTR + 1] = { OPERATIONS_WITH_ARGUMENTS(
 	ROW_WITH) OPERATIONS_WITHOUT_ARGUMENTS(ROW_WITHOUT) };
 
+#define NAME_ROW(NAME, name, flags) [OP_##NAME] = #NAME,
+
+const char *operation_name(uint32_t number)
+{
+	static const char *const names[] = { OPERATIONS_WITH_ARGUMENTS(NAME_ROW)
+						     OPERATIONS_WITHOUT_ARGUMENTS(NAME_ROW) };
+	return number < ARRAY_LEN(names) ? names[number] : NULL;
+}
+
 void operation_decode(struct slice *in, uint32_t minor_version, struct operation *operation)
 {
 	struct reader reader = reader_of(*in);

@@ -94,6 +94,8 @@ struct operation {
 	} args;
 };
 
+/* NULL for one that we do not serve. */
+const char *operation_name(uint32_t number);
 /* Parses the next operation. After a refusal, the rest of the input cannot be parsed. */
 void operation_decode(struct slice *in, uint32_t minor_version, struct operation *operation);
 nfs_status operation_run(struct compound *c, const struct operation *operation);

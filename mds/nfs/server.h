@@ -3,6 +3,7 @@
 
 #include "mds/fs/volume.h"
 #include "mds/nfs/admission.h"
+#include "mds/nfs/meters.h"
 #include "mds/ops/mds.h"
 
 #define NFS_MAX_LISTENERS 2
@@ -32,7 +33,8 @@ struct nfs_server {
 	struct env_timer *listen_timer;
 	unsigned listen_attempts;
 	struct admission admission;
-	uint64_t last_admitting;	   /* The volume whose rules last let a host in. */
+	uint64_t last_admitting; /* The volume whose rules last let a host in. */
+	struct nfs_meters meters;
 	const struct nfs_watcher *watcher; /* Or NULL. */
 	void *watcher_arg;
 };

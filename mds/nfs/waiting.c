@@ -3,13 +3,8 @@
 #define MAX_LAYOUTS_SEARCHED 64
 #define MAX_BLOBS_SEARCHED 8
 
-#define NAME_ROW(NAME, name, flags) [OP_##NAME] = #NAME,
-
-static const char *const operation_names[] = { OPERATIONS_WITH_ARGUMENTS(NAME_ROW)
-						       OPERATIONS_WITHOUT_ARGUMENTS(NAME_ROW) };
-
 /* The one that waits; or, of a COMPOUND that has run, the last that could change anything. */
-static const char *operation_name(const struct compound *c)
+static const char *shown_operation(const struct compound *c)
 {
 	if (c->count == 0)
 		return "COMPOUND";
@@ -17,10 +12,8 @@ static const char *operation_name(const struct compound *c)
 	for (size_t i = 0; !c->resumed && i < c->next; i++)
 		if (c->operations[i].flags & OP_LOGGED)
 			shown = i;
-	uint32_t number = c->operations[shown].number;
-	return number < ARRAY_LEN(operation_names) && operation_names[number]
-		       ? operation_names[number]
-		       : "COMPOUND";
+	const char *name = operation_name(c->operations[shown].number);
+	return name ? name : "COMPOUND";
 }
 
 static uint64_t recalled_holder(struct task *reader, struct file_id file)
@@ -74,7 +67,7 @@ struct waiting compound_waiting(struct task *reader, const struct compound *c)
 {
 	const struct request *request = &c->request;
 	struct topic topic = task_topic(c->task);
-	struct waiting waiting = { .operation = operation_name(c), .cause = "upkeep" };
+	struct waiting waiting = { .operation = shown_operation(c), .cause = "upkeep" };
 	if (topic.kind == TOPIC_FILE)
 		waiting.file = (struct file_id){ topic.first, topic.second };
 	else if (c->current.set)

@@ -4,6 +4,8 @@
 #include "mds/blobs/blob.h"
 #include "mds/blobs/fleet.h"
 #include "mds/core/core.h"
+#include "mds/ops/detours.h"
+#include "mds/ops/reports.h"
 
 struct mds {
 	struct core *core;
@@ -26,6 +28,8 @@ struct mds {
 	/* File data that has passed through this node. */
 	uint64_t bytes_read, bytes_written;
 	uint64_t bytes_relayed; /* Among those written. */
+	struct detours detours;
+	struct reports reports;
 };
 
 /* Registers every kind of job. */

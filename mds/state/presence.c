@@ -132,6 +132,11 @@ void presence_renew_all(struct presence *presence)
 	presence->all_renewed_ms = now_ms(presence);
 }
 
+size_t presence_client_count(const struct presence *presence)
+{
+	return map_count(&presence->renewals);
+}
+
 uint64_t presence_silence_ms(const struct presence *presence, uint64_t client)
 {
 	const uint64_t *renewed_ms = map_get(&presence->renewals, MAP_KEY(client));

@@ -62,6 +62,8 @@ void presence_forget_session(struct presence *presence, struct session_id id);
 uint64_t presence_lease_ms(const struct presence *presence);
 void presence_renew(struct presence *presence, uint64_t client);
 void presence_renew_all(struct presence *presence);
+/* Of those that have renewed since then. */
+size_t presence_client_count(const struct presence *presence);
 uint64_t presence_silence_ms(const struct presence *presence, uint64_t client);
 /* Counts a new client against the host at `address`, until it is forgotten. False if that host has
  * brought this leader too many. */

@@ -366,13 +366,22 @@ static void seed_layouts(stateid4 layout, const char *device)
 	XDR_PUT(compound_op(&ops, OP_GETDEVICEINFO), GETDEVICEINFO4args, &info);
 	ADD(LAYOUTCOMMIT, 0, 7, false, layout, { true, { 6 } }, { true, { { 1, 2 } } },
 	    { LAYOUT4_FLEX_FILES, { 0 } });
-	ADD(LAYOUTSTATS, 0, 7, layout, .lsa_layoutupdate.lou_type = LAYOUT4_FLEX_FILES);
+	struct buf update = { 0 };
+	ff_iostats4 stats = { .ffis_layoutupdate = { .ffl_addr = { "tcp", "10.0.0.1.8.1" },
+						     .ffl_read = { 1, 7, 1, 7 } } };
+	XDR_PUT(&update, ff_layoutupdate4, &stats.ffis_layoutupdate);
+	LAYOUTSTATS4args figures = { .lsa_stateid = layout,
+				     .lsa_layoutupdate = { LAYOUT4_FLEX_FILES, BODY(update) } };
+	memcpy(figures.lsa_deviceid, device, sizeof(deviceid4));
+	memcpy(stats.ffis_deviceid, device, sizeof(deviceid4));
+	XDR_PUT(compound_op(&ops, OP_LAYOUTSTATS), LAYOUTSTATS4args, &figures);
+	buf_free(&update);
 	ADD(LAYOUTRETURN, false, LAYOUT4_FLEX_FILES, LAYOUTIOMODE4_ANY,
 	    { .lr_returntype = LAYOUTRETURN4_ALL });
 	end_seed();
 	struct buf report = { 0 };
 	ff_ioerr4 failure = { 0, 7, layout, { 1, &error } };
-	XDR_PUT(&report, ff_layoutreturn4, (&(ff_layoutreturn4){ { 1, &failure }, { 0 } }));
+	XDR_PUT(&report, ff_layoutreturn4, (&(ff_layoutreturn4){ { 1, &failure }, { 1, &stats } }));
 	at(&stage.file.handle);
 	ADD(LAYOUTERROR, 0, 7, layout, { 1, &error });
 	ADD(LAYOUTRETURN, false, LAYOUT4_FLEX_FILES, LAYOUTIOMODE4_RW,

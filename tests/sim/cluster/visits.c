@@ -121,7 +121,7 @@ static void report_on_layout(void)
 	GETDEVICEINFO4args watch = { .gdia_layout_type = LAYOUT4_FLEX_FILES,
 				     .gdia_maxcount = 4 * KIB,
 				     .gdia_notify_types = { 1, &notices } };
-	device_error4 error = { .de_status = chance(50) ? NFS4ERR_ACCESS : NFS4ERR_IO,
+	device_error4 error = { .de_status = chance(50) ? NFS4ERR_ACCESS : NFS4ERR_NXIO,
 				.de_opnum = OP_WRITE };
 	memcpy(watch.gdia_device_id, inode->segments->mirrors[0].device_id, sizeof(deviceid4));
 	memcpy(error.de_deviceid, watch.gdia_device_id, sizeof(deviceid4));

@@ -1,0 +1,11 @@
+# A Prometheus that watches the cluster of configs/three-nodes. List every metadata server.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: pontoon
+    static_configs:
+      - targets: ["10.0.0.1:2050", "10.0.0.2:2050", "10.0.0.3:2050"]
