@@ -756,6 +756,62 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Event"}}
                   next: {type: string, description: Absent on the last page}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/backups:
+    get:
+      summary: A page of the backups that are held, newest first, as `items` and `next`
+      parameters: [{$ref: "#/components/parameters/From"}]
+      responses:
+        "200": {description: "Each has `name`, `file`, `created_ms` and `held_until_ms`"}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Cut a backup of the metadata. Its parts must then be fetched from the same leader
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                hold_ms: {type: integer, description: 7 days if absent; 0 holds nothing}
+                file: {type: string, maxLength: 255, description: Only shown in the list}
+      responses:
+        "201": {description: "The backup, as in the list"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/backups/{name}:
+    delete:
+      summary: End a backup's hold
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      responses:
+        "200": {description: Its `name`}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/backups/{name}/parts/{number}:
+    get:
+      summary: The next piece of the backup's file, or the latest again. 404 after a failover
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: number, in: path, required: true, schema: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: The part
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  data: {type: string, description: In base64}
+                  last: {type: boolean}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/leftovers/purge:
+    post:
+      summary: Remove the data files that a restore or a recovery has left unused
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {dry_run: {type: boolean}}}}}
+      responses:
+        "200": {description: "Their number as `files`, their `bytes`, and whether they were `removed`"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/upgrade:
     get:
       summary: Show the members' versions and the cluster's format

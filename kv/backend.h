@@ -36,6 +36,13 @@ struct kv_backend_ops {
 	/* On any thread. Makes the batches written before the call durable. */
 	void (*flush)(struct kv_backend *backend);
 
+	/* On the loop. Keeps the rows as they are after the last whole batch, until `unpin`. */
+	void *(*pin)(struct kv_backend *backend);
+	void (*unpin)(struct kv_backend *backend, void *pinned);
+	/* On any thread. Visits those from `from` on, in order. */
+	void (*scan_pinned)(struct kv_backend *backend, void *pinned, struct slice from,
+			    kv_visit *visit, void *arg);
+
 	void (*close)(struct kv_backend *backend);
 };
 

@@ -80,21 +80,26 @@ static pt_err open_checked(struct env *env, const struct kv_options *options, co
 	return err;
 }
 
+void directory_label(struct kv_backend *backend, unsigned format, uint64_t index)
+{
+	uint8_t format_bytes[4], index_bytes[8];
+	store_u32(format_bytes, format);
+	store_u64(index_bytes, index);
+	struct kv_write writes[] = {
+		{ .key = FORMAT_KEY, .value = slice_of(format_bytes, sizeof(format_bytes)) },
+		{ .key = INDEX_KEY, .value = slice_of(index_bytes, sizeof(index_bytes)) },
+	};
+	backend->ops->write(backend, writes, ARRAY_LEN(writes));
+	backend->ops->flush(backend);
+}
+
 static pt_err make_empty(struct env *env, const struct kv_options *options,
 			 const struct paths *paths, struct error *error)
 {
 	TRY(env_remove(env, paths->empty, error));
 	struct kv_backend *backend;
 	TRY(options->open_backend(env, paths->empty, options, &backend, error));
-	uint8_t format[4];
-	uint8_t index[8] = { 0 };
-	store_u32(format, 1);
-	struct kv_write writes[] = {
-		{ .key = FORMAT_KEY, .value = slice_of(format, sizeof(format)) },
-		{ .key = INDEX_KEY, .value = slice_of(index, sizeof(index)) },
-	};
-	backend->ops->write(backend, writes, ARRAY_LEN(writes));
-	backend->ops->flush(backend);
+	directory_label(backend, 1, 0);
 	backend->ops->close(backend);
 	return env_rename(env, paths->empty, paths->store, error);
 }

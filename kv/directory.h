@@ -20,3 +20,5 @@ pt_err directory_install(struct env *env, const struct kv_options *options, cons
 
 uint64_t directory_durable_index(struct kv_backend *backend);
 unsigned directory_format(struct kv_backend *backend);
+/* Writes both rows, and flushes. */
+void directory_label(struct kv_backend *backend, unsigned format, uint64_t index);

@@ -158,12 +158,9 @@ static rocksdb_iterator_t *iterator_up_to(struct rocks *rocks, struct scanner *s
 	return scanner->iterator;
 }
 
-static bool rocks_scan(struct kv_backend *backend, struct slice from, struct slice end,
-		       bool may_give_up, kv_visit *visit, void *arg)
+/* Returns the problem, or NULL. */
+static char *visit_from(rocksdb_iterator_t *iterator, struct slice from, kv_visit *visit, void *arg)
 {
-	struct rocks *rocks = rocks_of(backend);
-	rocksdb_iterator_t *iterator =
-		iterator_up_to(rocks, may_give_up ? &rocks->impatient : &rocks->patient, end);
 	rocksdb_iter_seek(iterator, (const char *)from.data, from.len);
 	for (; rocksdb_iter_valid(iterator); rocksdb_iter_next(iterator)) {
 		struct slice key;
@@ -171,17 +168,49 @@ static bool rocks_scan(struct kv_backend *backend, struct slice from, struct sli
 		key.data = (const uint8_t *)rocksdb_iter_key(iterator, &key.len);
 		value.data = (const uint8_t *)rocksdb_iter_value(iterator, &value.len);
 		if (!visit(arg, key, value))
-			return true;
+			return NULL;
 	}
-
 	char *problem = NULL;
 	rocksdb_iter_get_error(iterator, &problem);
+	return problem;
+}
+
+static bool rocks_scan(struct kv_backend *backend, struct slice from, struct slice end,
+		       bool may_give_up, kv_visit *visit, void *arg)
+{
+	struct rocks *rocks = rocks_of(backend);
+	rocksdb_iterator_t *iterator =
+		iterator_up_to(rocks, may_give_up ? &rocks->impatient : &rocks->patient, end);
+	char *problem = visit_from(iterator, from, visit, arg);
 	if (problem && may_give_up && strstr(problem, "Result incomplete") == problem) {
 		rocksdb_free(problem);
 		return false;
 	}
 	must_succeed(rocks, "scan", problem);
 	return true;
+}
+
+static void *rocks_pin(struct kv_backend *backend)
+{
+	return (void *)rocksdb_create_snapshot(rocks_of(backend)->db);
+}
+
+static void rocks_unpin(struct kv_backend *backend, void *pinned)
+{
+	rocksdb_release_snapshot(rocks_of(backend)->db, pinned);
+}
+
+static void rocks_scan_pinned(struct kv_backend *backend, void *pinned, struct slice from,
+			      kv_visit *visit, void *arg)
+{
+	struct rocks *rocks = rocks_of(backend);
+	rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+	rocksdb_readoptions_set_snapshot(options, pinned);
+	rocksdb_readoptions_set_fill_cache(options, 0);
+	rocksdb_iterator_t *iterator = rocksdb_create_iterator(rocks->db, options);
+	must_succeed(rocks, "scan", visit_from(iterator, from, visit, arg));
+	rocksdb_iter_destroy(iterator);
+	rocksdb_readoptions_destroy(options);
 }
 
 static void drop_iterator(struct scanner *scanner)
@@ -279,6 +308,9 @@ static const struct kv_backend_ops rocks_ops = {
 	.write = rocks_write,
 	.checkpoint = rocks_checkpoint,
 	.flush = rocks_flush,
+	.pin = rocks_pin,
+	.unpin = rocks_unpin,
+	.scan_pinned = rocks_scan_pinned,
 	.close = rocks_close,
 };
 

@@ -229,6 +229,16 @@ void writer_notify(struct writer *writer)
 	advance(writer);
 }
 
+void writer_hurry(struct writer *writer)
+{
+	write_all_applied(writer);
+}
+
+uint64_t writer_written_index(const struct writer *writer)
+{
+	return writer->written_index;
+}
+
 bool writer_is_installing(const struct writer *writer)
 {
 	return writer->request.kind == REQUEST_INSTALL;

@@ -11,4 +11,7 @@ struct writer *writer_new(struct kv *kv);
 void writer_free(struct writer *writer);
 /* An entry has been applied. */
 void writer_notify(struct writer *writer);
+/* Starts moving all that is applied to the back end. */
+void writer_hurry(struct writer *writer);
+uint64_t writer_written_index(const struct writer *writer);
 bool writer_is_installing(const struct writer *writer);

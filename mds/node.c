@@ -5,9 +5,11 @@
 #include <openssl/sha.h>
 
 #include "common/disk_fault.h"
+#include "dataplane/read_only.h"
 #include "mds/core/events.h"
 #include "mds/nfs/server.h"
 #include "mds/ops/departure.h"
+#include "mds/ops/rebirth.h"
 #include "mds/ops/steward.h"
 #include "mds/ops/timekeeper.h"
 #include "mds/state/presence.h"
@@ -19,6 +21,7 @@ struct node {
 	struct env_file *lock;
 	struct mds mds;
 	struct nfs_server nfs;
+	const struct engine **guarded_engines;
 };
 
 struct node_options node_default_options(void)
@@ -56,7 +59,8 @@ static void serving_changed(void *arg, bool serving)
 		presence_reset(node->mds.presence);
 		fleet_start(node->mds.fleet);
 		lease_sweeper_start(&node->mds);
-		timekeeper_start(&node->mds);
+		if (!node->mds.read_only)
+			timekeeper_start(&node->mds);
 		steward_start(&node->mds);
 		nfs_server_start(&node->nfs);
 	} else {
@@ -148,6 +152,13 @@ struct core_options node_core_options(const struct node_options *options)
 	return core;
 }
 
+struct path path_in(const char *dir, const char *name)
+{
+	struct path path;
+	text_format(path.text, sizeof(path.text), "%s/%s", dir, name);
+	return path;
+}
+
 static bool has_marker(struct env *env, const char *dir, const char *marker)
 {
 	char path[PATH_MAX];
@@ -185,6 +196,10 @@ static pt_err open_core(struct env *env, struct node *node, struct error *error)
 		return error_set(error, PT_ERR_CONFLICT,
 				 "a recovery of this node was cut short. Run `pontoon-mds recover "
 				 "--force-new-cluster` again");
+	if (has_marker(env, node->options.data_dir, NODE_RESTORE_MARKER))
+		return error_set(
+			error, PT_ERR_CONFLICT,
+			"a restore of this node was cut short. Run `pontoon-mds restore` again");
 	struct core_options core = node_core_options(&node->options);
 	core.serving_changed = serving_changed;
 	core.arg = node;
@@ -221,10 +236,17 @@ pt_err node_open(struct env *env, const struct node_options *options, struct nod
 		return err;
 	}
 	struct nfs_options nfs = nfs_options_of(options);
-	mds->fleet = fleet_new(mds->core, &options->fleet);
+	mds->read_only = options->read_only;
+	if (mds->read_only)
+		node->options.fleet.engines = node->guarded_engines =
+			engines_read_only(options->fleet.engines);
+	mds->fleet = fleet_new(mds->core, &node->options.fleet);
 	mds->presence = presence_new(mds->core, options->lease_ms);
 	mds->recall_ms = options->recall_ms;
-	mds_register_jobs(mds);
+	if (mds->read_only)
+		rehearsal_register_jobs(mds);
+	else
+		mds_register_jobs(mds);
 	nfs_server_init(&node->nfs, mds, &nfs);
 	*out = node;
 	return PT_OK;
@@ -237,6 +259,7 @@ void node_close(struct node *node)
 	presence_free(node->mds.presence);
 	reports_free(&node->mds.reports);
 	fleet_free(node->mds.fleet);
+	free(node->guarded_engines);
 	env_file_close(node->lock);
 	free(node);
 }

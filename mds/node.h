@@ -1,12 +1,15 @@
 /* node.h: one whole metadata server, but for its control API. */
 #pragma once
 
+#include <limits.h>
+
 #include "mds/fs/volume.h"
 #include "mds/ops/mds.h"
 
 #define NODE_MAX_OPEN_NETWORKS 8
 /* While the data directory has a file of one of these names, the node does not start. */
 #define NODE_RECOVERY_MARKER "recovering"
+#define NODE_RESTORE_MARKER "restoring"
 #define NODE_SUPERSEDED_MARKER "superseded"
 /* The error of a node that may never be a member again as it is. */
 #define NODE_SHUT_OUT PT_ERR_STALE
@@ -33,6 +36,7 @@ struct node_options {
 	uint64_t lease_ms;	  /* Of NFS clients. */
 	uint64_t recall_ms;
 	struct fleet_options fleet;
+	bool read_only; /* Set by restore_adopt. */
 	pt_err (*open_backend)(struct env *env, const char *path, const struct kv_options *options,
 			       struct kv_backend **backend, struct error *error);
 
@@ -43,6 +47,12 @@ struct node_options {
 
 /* The defaults of everything that has one, with RocksDB and the built-in engines. */
 struct node_options node_default_options(void);
+
+struct path {
+	char text[PATH_MAX + NAME_MAX + 64];
+};
+
+struct path path_in(const char *dir, const char *name);
 
 /* For work on a stopped node. The core's options lack `serving_changed`. */
 pt_err node_lock_directory(struct env *env, const char *dir, struct env_file **lock,

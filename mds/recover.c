@@ -5,29 +5,15 @@
 #include <unistd.h>
 
 #include "common/env_uv.h"
-#include "mds/ops/rebirth.h"
+#include "mds/revival.h"
 
 #define LISTEN_TIMEOUTS 3 /* Election timeouts for which we listen for other members. */
 #define COPY_CHUNK_BYTES MIB
 
-struct path {
-	char text[PATH_MAX + NAME_MAX + 64];
-};
-
 struct recovery {
 	struct env *env;
 	const struct node_options *options;
-	struct core *core;
-	struct rebirth rebirth;
-	bool reborn;
 };
-
-static struct path path_in(const char *dir, const char *name)
-{
-	struct path path;
-	text_format(path.text, sizeof(path.text), "%s/%s", dir, name);
-	return path;
-}
 
 static pt_err copy_bytes(struct env_file *from, struct env_file *to, struct error *error)
 {
@@ -118,24 +104,17 @@ static void do_not_serve(void *arg UNUSED, bool serving UNUSED)
 {
 }
 
-static pt_err open_core(struct recovery *recovery, void (*serving_changed)(void *, bool),
-			struct error *error)
-{
-	struct core_options options = node_core_options(recovery->options);
-	options.serving_changed = serving_changed;
-	options.arg = recovery;
-	TRY(core_open(recovery->env, &options, &recovery->core, error));
-	rebirth_hold_jobs(recovery->core);
-	return PT_OK;
-}
-
 /* Runs as a member for a moment, to learn who the others are and whether any is alive. */
 static pt_err survey(struct recovery *recovery, struct replica_status *raft, struct error *error)
 {
-	TRY(open_core(recovery, do_not_serve, error));
+	struct core_options options = node_core_options(recovery->options);
+	struct core *core;
+	options.serving_changed = do_not_serve;
+	TRY(core_open(recovery->env, &options, &core, error));
+	rebirth_hold_jobs(core);
 	run_for(recovery->env, LISTEN_TIMEOUTS * recovery->options->election_timeout_ms);
-	replica_status(core_replica(recovery->core), raft);
-	core_close(recovery->core);
+	replica_status(core_replica(core), raft);
+	core_close(core);
 
 	if (raft->refusal)
 		return error_set(error, PT_ERR_CONFLICT, "%s", raft->refusal);
@@ -174,44 +153,6 @@ static void describe_loss(const struct node_options *options, const struct repli
 	       "- Every client loses its opens and locks, and should mount again.\n\n");
 }
 
-static void reborn(struct task *task, bool confirmed)
-{
-	struct recovery *recovery = CONTAINER_OF(task, struct recovery, rebirth.task);
-	recovery->reborn = confirmed;
-	env_uv_stop(recovery->env);
-}
-
-static void start_rebirth(void *arg, bool serving)
-{
-	static const struct task_ops ops = { rebirth_step, reborn };
-	struct recovery *recovery = arg;
-	if (!serving)
-		return;
-	recovery->rebirth = (struct rebirth){ .id_count = recovery->options->fleet.id_count };
-	task_start(recovery->core, &recovery->rebirth.task, &ops);
-}
-
-/* The marker keeps the node from serving between the change of members and the end of rebirth. */
-static pt_err rewrite(struct recovery *recovery, uint64_t applied_index, struct error *error)
-{
-	struct env *env = recovery->env;
-	const char *dir = recovery->options->data_dir;
-	struct path marker = path_in(dir, NODE_RECOVERY_MARKER);
-	TRY(node_put_marker(env, dir, NODE_RECOVERY_MARKER, error));
-
-	struct replica_options replica = node_core_options(recovery->options).replica;
-	replica.applied_index = applied_index;
-	TRY(replica_recover(env, &replica, error));
-	TRY(open_core(recovery, start_rebirth, error));
-	env_uv_run(env);
-	core_close(recovery->core);
-	if (!recovery->reborn)
-		return error_set(error, PT_ERR_CONFLICT,
-				 "the recovery was interrupted; run it again");
-	TRY(env_remove(env, marker.text, error));
-	return env_dir_sync(env, dir, error);
-}
-
 /* What a store had not flushed when it was closed is gone, so this asks it afresh. */
 static pt_err read_applied_index(struct recovery *recovery, uint64_t *index, struct error *error)
 {
@@ -237,12 +178,17 @@ static pt_err recover_locked(struct recovery *recovery, bool (*confirm)(void *),
 	if (keep_copy(recovery->env, recovery->options->data_dir, error) != PT_OK)
 		return error_prefix(error, "nothing was changed, as the store could not be copied");
 	TRY(read_applied_index(recovery, &applied_index, error));
-	TRY(rewrite(recovery, applied_index, error));
+	struct revival revival = { .cause = REBIRTH_RECOVERY,
+				   .done = stop_loop,
+				   .arg = recovery->env };
+	TRY(revival_start(&revival, recovery->env, recovery->options, applied_index, error));
+	env_uv_run(recovery->env);
+	TRY(revival_end(&revival, error));
 	printf("Recovered: %" PRIu64 " clients are dismissed, and %" PRIu64
 	       " segments will be fenced.\n"
 	       "Start this node now: it stamps the data servers, which stops the old members.\n"
 	       "Then add members with `pontoon member add`.\n",
-	       recovery->rebirth.clients, recovery->rebirth.blobs);
+	       revival.rebirth.clients, revival.rebirth.blobs);
 	return PT_OK;
 }
 
@@ -254,6 +200,12 @@ pt_err recover_run(struct env *env, const struct mds_config *config, bool (*conf
 	if (!env_exists(env, path_in(config->data_dir, "log").text))
 		return error_set(error, PT_ERR_NOT_FOUND,
 				 "%s holds no Raft log. Recover from a member that has one",
+				 config->data_dir);
+	if (config->node.read_only ||
+	    env_exists(env, path_in(config->data_dir, NODE_RESTORE_MARKER).text))
+		return error_set(error, PT_ERR_CONFLICT,
+				 "%s holds a rehearsal, or a restore that was cut short. Use "
+				 "`pontoon-mds restore`",
 				 config->data_dir);
 	TRY(node_lock_directory(env, config->data_dir, &lock, error));
 	pt_err err = recover_locked(&recovery, confirm, arg, error);

@@ -81,9 +81,16 @@ static int close_with(int *fd, int number)
 	return number;
 }
 
-static int open_directory(int parent_fd, const char *name)
+/* Reading then changes nothing on the disk. Only a file's owner may ask for that. */
+static int open_without_atime(int parent_fd, const char *name, int flags)
 {
-	return openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = openat(parent_fd, name, flags | O_NOATIME, 0600);
+	return fd < 0 && errno == EPERM ? openat(parent_fd, name, flags, 0600) : fd;
+}
+
+int store_open_directory(int parent_fd, const char *name)
+{
+	return open_without_atime(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
 int store_open_name(const struct store *store, const char *name, int *fd)
@@ -94,7 +101,7 @@ int store_open_name(const struct store *store, const char *name, int *fd)
 		return errno;
 	if (!S_ISREG(status.st_mode))
 		return ENOENT;
-	*fd = openat(store->files_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	*fd = open_without_atime(store->files_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 	return *fd < 0 ? errno : 0;
 }
 
@@ -105,7 +112,7 @@ int store_open_handle(const struct store *store, const struct handle *handle, in
 	if (handle->name[0]) {
 		number = store_open_name(store, handle->name, fd);
 	} else {
-		*fd = open_directory(store->files_fd, ".");
+		*fd = store_open_directory(store->files_fd, ".");
 		number = *fd < 0 ? errno : 0;
 	}
 	if (number)
@@ -118,7 +125,7 @@ int store_open_handle(const struct store *store, const struct handle *handle, in
 
 int store_create(const struct store *store, const char *name, const struct label *label, int *fd)
 {
-	*fd = openat(store->files_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	*fd = open_without_atime(store->files_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC);
 	if (*fd < 0)
 		return errno;
 	int number = label_write(*fd, label);
@@ -178,7 +185,7 @@ static pt_err write_format(int dir_fd, struct error *error)
 
 static bool directory_is_empty(int dir_fd)
 {
-	int fd = open_directory(dir_fd, ".");
+	int fd = store_open_directory(dir_fd, ".");
 	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
 	if (!dir) {
 		close_with(&fd, 0);
@@ -209,7 +216,7 @@ static pt_err read_root_label(int files_fd, struct label *label, struct error *e
 
 static int sync_parent(int dir_fd)
 {
-	int fd = open_directory(dir_fd, "..");
+	int fd = store_open_directory(dir_fd, "..");
 	if (fd < 0) /* A parent that we may not read. */
 		return syncfs(dir_fd) == 0 ? 0 : errno;
 	return close_with(&fd, fsync(fd) == 0 ? 0 : errno);
@@ -219,7 +226,7 @@ static pt_err open_files(struct store *store, struct env *env, struct error *err
 {
 	if (mkdirat(store->lock_fd, "files", 0700) != 0 && errno != EEXIST)
 		return failure(error, "create files/", errno);
-	store->files_fd = open_directory(store->lock_fd, "files");
+	store->files_fd = store_open_directory(store->lock_fd, "files");
 	if (store->files_fd < 0 || faccessat(store->files_fd, ".", W_OK | X_OK, AT_EACCESS) != 0)
 		return failure(error, "use files/", errno);
 
@@ -244,7 +251,7 @@ static pt_err open_directories(struct store *store, struct env *env, const char 
 {
 	if (mkdir(path, 0700) != 0 && errno != EEXIST)
 		return failure(error, "create it", errno);
-	store->lock_fd = open_directory(AT_FDCWD, path);
+	store->lock_fd = store_open_directory(AT_FDCWD, path);
 	if (store->lock_fd < 0)
 		return failure(error, "open it", errno);
 	if (flock(store->lock_fd, LOCK_EX | LOCK_NB) != 0) {
@@ -286,13 +293,13 @@ static pt_err check_can_create(const char *path, struct error *error)
 
 static pt_err check_directories(struct store *store, const char *path, struct error *error)
 {
-	store->lock_fd = open_directory(AT_FDCWD, path);
+	store->lock_fd = store_open_directory(AT_FDCWD, path);
 	if (store->lock_fd < 0)
 		return errno == ENOENT ? check_can_create(path, error)
 				       : failure(error, "open it", errno);
 	bool found;
 	TRY(read_format(store->lock_fd, &found, error));
-	store->files_fd = open_directory(store->lock_fd, "files");
+	store->files_fd = store_open_directory(store->lock_fd, "files");
 	if (store->files_fd < 0 && errno != ENOENT)
 		return failure(error, "use files/", errno);
 	int written_fd = store->files_fd < 0 ? store->lock_fd : store->files_fd;

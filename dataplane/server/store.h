@@ -50,3 +50,5 @@ int store_open_handle(const struct store *store, const struct handle *handle, in
 		      struct label *label);
 /* The new file is durable once both `*fd` and the directory have been synced. */
 int store_create(const struct store *store, const char *name, const struct label *label, int *fd);
+/* Like openat. Listing it leaves its time of access alone. */
+int store_open_directory(int parent_fd, const char *name);

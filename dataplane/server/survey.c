@@ -75,7 +75,7 @@ static int put_entries(struct call *call, DIR *dir, bool plus)
 /* Runs on a thread. A cookie is the file system's own position in the directory. */
 static int list_directory(struct call *call, bool plus)
 {
-	int fd = openat(call->user.file->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = store_open_directory(call->user.file->fd, ".");
 	if (fd < 0)
 		return errno;
 	bool positioned = lseek(fd, (off_t)call->offset, SEEK_SET) >= 0;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "mds/core/jobs.h"
+#include "mds/blobs/hold.h"
 #include "mds/core/row.h"
 
 /* Stored. */
@@ -337,7 +337,7 @@ void blob_drop_copy(struct task *task, struct blob *blob, size_t index)
 	blob->generation++; /* So that a read which finds the file gone condemns nothing. */
 	blob_put(task, blob);
 	blob_put(task, &tombstone);
-	job_add(task, JOB_REMOVE_BLOB, (struct job_subject){ .first = tombstone.id }, 0);
+	tombstone_discard(task, tombstone.id, blob->id);
 }
 
 void blob_revoke(struct task *task, struct blob *blob)
@@ -368,7 +368,7 @@ void blob_unreference(struct task *task, uint64_t id)
 	blob_load(task, id, &blob);
 	INVARIANT(blob.references > 0);
 	if (--blob.references == 0)
-		job_add(task, JOB_REMOVE_BLOB, (struct job_subject){ .first = id }, 0);
+		tombstone_discard(task, id, id);
 	blob_put(task, &blob);
 }
 

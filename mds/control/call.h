@@ -59,9 +59,13 @@ call_handler list_members, get_member, get_member_config, add_member, remove_mem
 call_handler transfer_leader;
 call_handler list_clients, get_client, evict_client, list_locks, list_lock_waits;
 call_handler list_ops, list_jobs, list_events;
+call_handler list_backups, create_backup, get_backup_part, release_backup, purge_leftovers;
 call_handler get_upgrade, finalize_upgrade;
 call_handler start_fsck, get_fsck;
 call_handler begin_drill, get_drill, run_drill_round, end_drill;
+
+/* Refuses the change if this node serves a backup read-only. */
+pt_err rehearsal_admit(const struct control *control, call_handler *change, struct error *error);
 
 /* Responds to a call whose handler, under ROUTE_NO_TASK, returned PT_WAIT. */
 void call_conclude(struct control_call *call);

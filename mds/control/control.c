@@ -88,6 +88,12 @@ static const struct call_route routes[] = {
 	{ "GET", "/v1/ops", list_ops, ROUTE_NO_TASK },
 	{ "GET", "/v1/jobs", list_jobs, 0 },
 	{ "GET", "/v1/events", list_events, 0 },
+	{ "GET", "/v1/backups", list_backups, 0 },
+	{ "POST", "/v1/backups", create_backup,
+	  ROUTE_MUTATES | ROUTE_CREATES | ROUTE_LONG | ROUTE_BARE },
+	{ "GET", "/v1/backups/*/parts/*", get_backup_part, 0 },
+	{ "DELETE", "/v1/backups/*", release_backup, ROUTE_MUTATES },
+	{ "POST", "/v1/leftovers/purge", purge_leftovers, ROUTE_MUTATES | ROUTE_LONG | ROUTE_BARE },
 	{ "GET", "/v1/upgrade", get_upgrade, 0 },
 	{ "POST", "/v1/upgrade/finalize", finalize_upgrade, ROUTE_MUTATES | ROUTE_BARE },
 	{ "GET", "/v1/fsck", get_fsck, 0 },
@@ -409,6 +415,8 @@ static void dispatch(struct control_call *call, const struct control_request *re
 	pt_err err = read_target(call, request->target);
 	if (err == PT_OK && call->route->flags & ROUTE_MUTATES)
 		err = read_change(call, request);
+	if (err == PT_OK && call->route->flags & ROUTE_MUTATES)
+		err = rehearsal_admit(call->control, call->route->handle, &call->error);
 	if (err != PT_OK) {
 		conclude(call, NULL, NULL);
 	} else if (call->route->flags & ROUTE_ANY_NODE) {

@@ -25,6 +25,7 @@ struct control {
 
 	struct control_call *handing_over; /* Private, as is the rest. */
 	struct ongoing *ongoing;
+	struct download *downloads;
 	struct fsck *fsck;
 	uint64_t fsck_id;
 	struct drill_watch *drill_watch;

@@ -211,7 +211,9 @@ static void survey_servers(struct task *task, void *arg)
 		       "%" PRIu64 " copies of segments have not been made, so some data has fewer "
 		       "copies than it should; that takes a data server on another host",
 		       survey->total.missing_copies);
-	if (survey->serving)
+	if (survey->control->options->read_only)
+		remark(survey->warnings, "this is a backup that was restored with --read-only");
+	else if (survey->serving)
 		judge_room(survey);
 	else
 		remark(survey->warnings,

@@ -64,7 +64,8 @@ enum topic_kind {
 	TOPIC_SLOT,
 	TOPIC_BACK_CHANNEL,
 	TOPIC_FREEZE,
-	TOPIC_FETCH
+	TOPIC_FETCH,
+	TOPIC_DOWNLOAD,
 };
 struct topic {
 	uint64_t kind, first, second;

@@ -22,7 +22,7 @@ enum job_kind {
 	JOB_EXPIRE_RECEIPT,  /* the start of its digest */
 	JOB_FIND_WATCHERS,   /* device */
 	JOB_NOTIFY_DEVICE,   /* client, device */
-	JOB_STAMP_SERVER,    /* server, a former incarnation */
+	JOB_STAMP_SERVER,    /* server, a former incarnation, whether also all others */
 	JOB_UNSHARE,	     /* volume, inode, offset */
 	JOB_KEEP_VERSION,    /* volume, inode */
 	JOB_RUN_SCHEDULE,    /* volume, schedule */
@@ -42,6 +42,8 @@ enum job_kind {
 	JOB_FORGET_SERVER,   /* server */
 	JOB_SEEK_LOST,	     /* blob, how often its fence has failed */
 	JOB_ENFORCE_EXPORTS, /* volume */
+	JOB_END_HOLD,	     /* backup */
+	JOB_FREE_HELD,	     /* the backup whose hold has ended */
 	JOB_KIND_COUNT,
 };
 

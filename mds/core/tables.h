@@ -26,6 +26,9 @@ enum table {
 	TABLE_ACTIVE_BLOB,   /* volume, inode, inverted offset, blob */
 	TABLE_ACTIVE_COUNT,  /* volume, inode */
 	TABLE_UNSHARING,     /* volume, inode, offset */
+	TABLE_HOLD,	     /* inverted backup */
+	TABLE_HOLD_BOUND,    /* - */
+	TABLE_HELD_BLOB,     /* the serial number at its death, tombstone */
 
 	TABLE_SCRUB = 0x2e,  /* - */
 	TABLE_SURVEY = 0x2f, /* server, or 0 for all blobs */

@@ -1,5 +1,6 @@
 #include "mds/fs/segment.h"
 
+#include "mds/blobs/hold.h"
 #include "mds/core/row.h"
 
 #define SEGMENT_KEY(inode_, offset)                                                                \
@@ -40,7 +41,7 @@ bool segment_is_private(struct task *task, const struct inode *inode, const stru
 	struct versioned_row row;
 	return blob->references == 1 &&
 	       versioned_get(task->txn, inode->view, SEGMENT_KEY(inode, blob->offset), &row) &&
-	       row.exclusive;
+	       row.exclusive && !hold_covers(task, blob->id);
 }
 
 uint64_t segment_row_blob(struct slice key, struct slice value)

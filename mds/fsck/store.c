@@ -152,6 +152,8 @@ static void post_row(const struct posting *credit, struct slice key, struct slic
 		post_versioned(credit, key, value);
 	} else if (table == TABLE_JOB && key_part(key, 0) == JOB_REMOVE_BLOB) {
 		post(&debit, TOMBSTONE, key_part(key, 2), 0, 1);
+	} else if (table == TABLE_HELD_BLOB) {
+		post(&debit, TOMBSTONE, key_part(key, 1), 0, 1);
 	} else if (table >= TABLE_SERVER && table <= TABLE_UNSHARING) {
 		post_blob_row(credit, key, value);
 	} else if (table == TABLE_VOLUME && volume_get(task, key_part(key, 0), &volume)) {

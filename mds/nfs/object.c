@@ -63,7 +63,7 @@ static nfs_status check_found(struct compound *c, bool found, struct object *obj
 	if (!found || inode->role != ROLE_PLAIN ||
 	    (inode->links == 0 && file_use_get(c->task, inode->id).opens == 0))
 		return NFS_STATUS(NFS4ERR_STALE);
-	object->read_only |= inode_is_read_only(inode);
+	object->read_only |= inode_is_read_only(inode) || c->request.mds->read_only;
 	return NFS_OK;
 }
 

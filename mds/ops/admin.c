@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/config.h"
+#include "mds/blobs/hold.h"
 #include "mds/core/format.h"
 #include "mds/fs/directory.h"
 #include "mds/fs/namespace.h"
@@ -206,7 +207,15 @@ pt_err admin_server_remove(struct request *request, const char *name, struct err
 	struct task *task = &request->task;
 	struct server server;
 	TRY(admin_server_find(task, name, &server, error));
-	uint64_t copies = server_usage_get(task, server.id).copies;
+	struct server_usage usage = server_usage_get(task, server.id);
+	uint64_t copies = usage.copies;
+	if (copies && copies == usage.dead_copies &&
+	    hold_before(task, UINT64_MAX, &(struct hold){ 0 }))
+		return error_set(
+			error, PT_ERR_IN_USE,
+			"data server '%s' holds only data that backups may need: take a new "
+			"backup, and release the older ones ('pontoon backup list')",
+			name);
 	if (copies)
 		return error_set(
 			error, PT_ERR_IN_USE,

@@ -12,11 +12,11 @@
 
 struct freeze {
 	struct mds *mds;
-	uint64_t volume;
+	uint64_t volume; /* 0 for every one. */
 	enum freeze_scope scope;
 	uint64_t deadline_ms;
 	size_t stage;
-	uint64_t next_inode;
+	struct file_id next;
 
 	/* During a step. */
 	struct task *task;
@@ -119,20 +119,21 @@ static const struct stage {
 	{ FREEZE_WRITERS, TABLE_JOB, await_upkeep },
 };
 
-static bool next_file(const struct freeze *freeze, enum table table, uint64_t from,
-		      struct file_id *file)
+static bool next_file(const struct freeze *freeze, enum table table, struct file_id *file)
 {
 	struct slice key, value;
-	struct job_row job = { .kind = JOB_TEND_FILE, .subject = { freeze->volume, from } };
+	struct file_id from = { MAX(freeze->next.volume, freeze->volume), freeze->next.inode };
+	struct job_row job = { .kind = JOB_TEND_FILE, .subject = { from.volume, from.inode } };
 	if (table == TABLE_JOB) {
 		bool found = job_find(freeze->task, &job, false) && job.kind == JOB_TEND_FILE;
 		*file = (struct file_id){ job.subject.first, job.subject.second };
-		return found && job.due_ms == 0 && file->volume == freeze->volume;
+		return found && job.due_ms == 0 &&
+		       (!freeze->volume || file->volume == freeze->volume);
 	}
-	if (!row_first(freeze->task, KEY(table, freeze->volume), KEY(table, freeze->volume, from),
-		       &key, &value))
+	if (!row_first(freeze->task, freeze->volume ? KEY(table, freeze->volume) : KEY(table),
+		       KEY(table, from.volume, from.inode), &key, &value))
 		return false;
-	*file = (struct file_id){ freeze->volume, key_part(key, 1) };
+	*file = (struct file_id){ key_part(key, 0), key_part(key, 1) };
 	return true;
 }
 
@@ -143,10 +144,9 @@ static pt_err advance(struct freeze *freeze, bool overdue)
 		struct file_id file;
 		if (rows == ROWS_PER_STEP || task_is_heavy(freeze->task))
 			return task_yield(freeze->task);
-		if (freeze->scope < stage->least_scope ||
-		    !next_file(freeze, stage->table, freeze->next_inode, &file)) {
+		if (freeze->scope < stage->least_scope || !next_file(freeze, stage->table, &file)) {
 			freeze->stage++;
-			freeze->next_inode = 0;
+			freeze->next = (struct file_id){ 0 };
 			continue;
 		}
 		pt_err err = stage->visit(freeze, file);
@@ -155,7 +155,7 @@ static pt_err advance(struct freeze *freeze, bool overdue)
 				      "could not be fenced in time: see whether its data server "
 				      "answers ('pontoon explain' names it), and try again");
 		TRY(err);
-		freeze->next_inode = file.inode + 1;
+		freeze->next = (struct file_id){ file.volume, file.inode + 1 };
 	}
 	return PT_OK;
 }
@@ -200,6 +200,11 @@ void freeze_end(struct freeze **own)
 	*own = NULL;
 }
 
+bool freeze_has_every_volume(const struct mds *mds)
+{
+	return map_get(&mds->freezes, MAP_KEY(FREEZE_EVERY_VOLUME->id)) != NULL;
+}
+
 pt_err file_settle(const struct mds *mds, struct task *task, const struct inode *inode,
 		   uint64_t *give_up_ms)
 {
@@ -228,7 +233,9 @@ pt_err freeze_file(struct request *request, const struct inode *inode)
 pt_err freeze_admit(struct request *request, struct file_id file, enum intent intent)
 {
 	const struct freeze *freeze = map_get(&request->mds->freezes, MAP_KEY(file.volume));
-	if (!freeze || (intent == INTENT_HOLD && freeze->scope == FREEZE_WRITERS))
-		return PT_OK;
-	return task_wait_for(&request->task, freeze_topic(file.volume));
+	if (freeze && (intent == INTENT_CHANGE || freeze->scope != FREEZE_WRITERS))
+		return task_wait_for(&request->task, freeze_topic(file.volume));
+	if (intent == INTENT_CHANGE && freeze_has_every_volume(request->mds))
+		return task_wait_for(&request->task, freeze_topic(0));
+	return PT_OK;
 }

@@ -13,11 +13,15 @@ enum freeze_scope {
 	FREEZE_ALL_IF_IDLE, /* Likewise, but PT_ERR_IN_USE if a file is open for writing. */
 };
 
+/* In place of a volume. It also covers those that are made meanwhile. */
+#define FREEZE_EVERY_VOLUME (&(const struct volume){ .id = 0 })
+
 /* `*freeze` is NULL at first. On PT_OK the volume is at rest, and stays so until freeze_end. That
  * must follow in any case. */
 pt_err freeze_step(struct freeze **freeze, struct mds *mds, struct task *task,
 		   const struct volume *volume, enum freeze_scope scope, struct error *error);
 void freeze_end(struct freeze **freeze);
+bool freeze_has_every_volume(const struct mds *mds);
 
 /* Waits until the file's contents are final, and so can be shared. The caller keeps new writers
  * away, and `*give_up_ms`, which is 0 at first. PT_ERR_IO if its data cannot be fenced in time. */

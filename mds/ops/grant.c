@@ -254,6 +254,8 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 {
 	if (offset > FILE_MAX_BYTES)
 		return PT_ERR_TOO_BIG;
+	if (request->mds->read_only) /* The ids in its rows are out of date. */
+		return PT_ERR_UNSUPPORTED;
 	struct range segment = segment_around(inode, offset);
 	struct blob blob;
 	*grant = (struct grant){ .range = grantable_range(segment,

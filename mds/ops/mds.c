@@ -4,6 +4,7 @@
 #include "mds/blobs/pool.h"
 #include "mds/blobs/stamp.h"
 #include "mds/core/receipts.h"
+#include "mds/ops/backup.h"
 #include "mds/ops/blocked.h"
 #include "mds/ops/damage.h"
 #include "mds/ops/departure.h"
@@ -63,6 +64,8 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_EMPTY_HOLDER, &empty_holder_job, mds);
 	jobs_register(mds->core, JOB_PURGE_VERSIONS, &purge_versions_job, NULL);
 	jobs_register(mds->core, JOB_EXPIRE_VERSIONS, &expire_versions_job, mds);
+	jobs_register(mds->core, JOB_END_HOLD, &end_hold_job, mds);
+	jobs_register(mds->core, JOB_FREE_HELD, &free_held_job, NULL);
 	jobs_register(mds->core, JOB_RECLAIM, &reclaim_job, NULL);
 	jobs_register(mds->core, JOB_ENFORCE_EXPORTS, &enforce_exports_job, NULL);
 	jobs_register(mds->core, JOB_FLATTEN, &flatten_job, NULL);

@@ -12,6 +12,7 @@ struct mds {
 	struct fleet *fleet;
 	struct presence *presence;
 	uint64_t recall_ms; /* How long a client has to return a layout before it is fenced. */
+	bool read_only;	    /* It rehearses a restore, and must leave the data servers alone. */
 	struct task lease_sweeper;
 	uint64_t swept_client, swept_at_ms;
 	struct task timekeeper;

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ORDER = [
-    "common", "rpc", "kv", "raft", "layouts", "dataplane", "client", "mds/core", "mds/blobs",
-    "mds/fs", "mds/state", "mds/ops", "mds/fsck", "mds/nfs", "mds/node", "mds/control", "mds/ha",
-    "mds", "cli", "tests",
+    "common", "rpc", "kv", "raft", "layouts", "dataplane", "client", "mds/archive", "mds/core",
+    "mds/blobs", "mds/fs", "mds/state", "mds/ops", "mds/fsck", "mds/nfs", "mds/node",
+    "mds/control", "mds/ha", "mds", "cli", "tests",
 ]
 INDEPENDENT = {"kv", "raft", "layouts", "dataplane"}
 UNSIMULATED = (

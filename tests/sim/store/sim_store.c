@@ -183,6 +183,30 @@ static pt_err store_checkpoint(struct kv_backend *backend, const char *path, str
 	return err;
 }
 
+static void *store_pin(struct kv_backend *backend)
+{
+	struct buf *image = mem_zalloc(sizeof(*image));
+	encode_image(store_of(backend), image);
+	return image;
+}
+
+static void store_unpin(UNUSED struct kv_backend *backend, void *image)
+{
+	buf_free(image);
+	free(image);
+}
+
+static void store_scan_pinned(UNUSED struct kv_backend *backend, void *image, struct slice from,
+			      kv_visit *visit, void *arg)
+{
+	struct reader rows = image_rows(image);
+	struct sim_row row;
+	while (image_next(&rows, &row) && slice_compare(row.key, from) < 0)
+		continue;
+	while (!rows.failed && visit(arg, row.key, row.value))
+		image_next(&rows, &row);
+}
+
 static void store_close(struct kv_backend *backend)
 {
 	struct sim_store *store = store_of(backend);
@@ -202,6 +226,9 @@ static const struct kv_backend_ops store_ops = {
 	.write = store_write,
 	.checkpoint = store_checkpoint,
 	.flush = store_flush,
+	.pin = store_pin,
+	.unpin = store_unpin,
+	.scan_pinned = store_scan_pinned,
 	.close = store_close,
 };
 
