@@ -26,6 +26,7 @@ function(fuzzer name runs)
 endfunction()
 
 fuzzer(api 200)
+fuzzer(backup 5000)
 fuzzer(compound 300)
 fuzzer(config 5000 pt_cli pt_plugin pt_data_server)
 fuzzer(data_server 500 pt_data_server)

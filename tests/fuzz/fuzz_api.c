@@ -115,6 +115,9 @@ static const char *const seeds[] = {
 	"PATCH /v1/config {'repair_delay':'10s'}\nGET /v1/config",
 	"GET /v1/clients?from=1\nGET /v1/locks?path=/data/file\nGET /v1/lock-waits\nGET /v1/ops\n"
 	"GET /v1/jobs\nGET /v1/events",
+	"POST /v1/backups {'hold_ms':500,'file':'/f'}\nGET /v1/backups?from=0\n"
+	"?GET /v1/backups/20260101-000000/parts/1\n?DELETE /v1/backups/20260101-000000",
+	"POST /v1/leftovers/purge {'dry_run':false}\nGET /v1/upgrade\nPOST /v1/upgrade/finalize",
 	"GET /v1/members\nGET /v1/members/mds1",
 	"?POST /v1/members {'name':'mds2','peer':'10.0.0.2:7000','api':'10.0.0.2:7001'}\n"
 	"?DELETE /v1/members/mds2\n?POST /v1/leader/transfer {'to':'mds1'}",
