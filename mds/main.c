@@ -58,12 +58,17 @@ static bool confirm_recovery(void *arg)
 static pt_err act(struct env *env, struct arguments *arguments, struct mds_config *config,
 		  struct error *error)
 {
-	if (arguments->backup)
-		return restore_run(env, config, arguments->backup, arguments->read_only, ask,
-				   arguments, error);
-	TRY(restore_adopt(env, &config->node, error));
-	if (arguments->recover)
-		return recover_run(env, config, confirm_recovery, arguments, error);
+	if (!arguments->backup)
+		TRY(restore_adopt(env, &config->node, error));
+	if (arguments->backup || arguments->recover) {
+		struct directory_owner owner = directory_owner_of(config->data_dir);
+		pt_err err = arguments->recover
+				     ? recover_run(env, config, confirm_recovery, arguments, error)
+				     : restore_run(env, config, arguments->backup,
+						   arguments->read_only, ask, arguments, error);
+		directory_hand_back(config->data_dir, owner);
+		return err;
+	}
 	if (config->node.read_only) /* It is the live cluster's. */
 		config->floating_address = (struct network){ 0 };
 	return daemon_run(env, config, error);

@@ -128,6 +128,11 @@ static void judge_server(struct survey *survey, const struct server *server,
 	else if (server->duty == DUTY_MAINTENANCE)
 		remark(survey->warnings,
 		       "data server %s is in maintenance until `pontoon ds resume`", server->name);
+	else if (server->duty == DUTY_DRAINING && usage->copies && !live)
+		remark(survey->warnings,
+		       "data server %s is drained, but for %s that is being removed or that "
+		       "backups hold",
+		       server->name, format_size(usage->bytes).text);
 	else if (server->duty == DUTY_DRAINING && usage->copies)
 		remark(survey->warnings,
 		       "data server %s is draining: %" PRIu64 " copies of segments (%s) are left",
