@@ -100,6 +100,7 @@ def spoil(cluster):
     return cluster.copy_path(cluster.settled_segments("/data/newer")[0]["copies"][0])
 
 
+@pytest.mark.long
 def test_a_backup_is_rehearsed_beside_the_cluster_and_then_takes_its_place(make_cluster, tmp_path):
     cluster, backup = make_cluster(data_servers=2), tmp_path / "backup"
     fill(cluster)
@@ -184,8 +185,13 @@ def test_a_damaged_backup_is_refused_before_anything_changes(single, tmp_path):
         restore(single, config, tmp_path / "whole", expect=2)
         restore(single, config, tmp_path / "whole", "--read-only", "--take-over", expect=2)
         assert not (config.parent / "data").exists()
+        if os.geteuid() == 0:  # The service's user must be able to start it.
+            os.chown(config.parent, 1234, 1234)
+            restore(single, config, tmp_path / "whole", "--read-only")
+            assert {path.stat().st_uid for path in config.parent.glob("data*/**/*")} == {1234}
 
 
+@pytest.mark.long
 def test_held_data_goes_when_its_last_backup_is_released_or_runs_out(single, tmp_path):
     def put_and_back_up(name, hold):
         single.run("fs", "put", "-", f"/data/{name}", stdin=name.encode())
@@ -205,3 +211,8 @@ def test_held_data_goes_when_its_last_backup_is_released_or_runs_out(single, tmp
     assert "cannot write" in single.fails("backup", "create", tmp_path / "no" / "directory")
     assert single.json("backup", "list") == [] and single.json("fsck")["state"] == "clean"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["first", "second"]
+
+
+def test_a_new_cluster_starts_finalized(single):
+    assert single.json("upgrade", "status")["state"] == "finalized"
+    assert "no upgrade" in single.run("upgrade", "finalize").stdout

@@ -1,0 +1,84 @@
+"""A cluster that an earlier release has stored: it opens whole, and changes format when told."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import ganesha
+import stored_cluster
+
+STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
+# What the first release would misread, or would not enforce.
+GUARDED = [
+    "backup create {tmp}/held",
+]
+
+
+@pytest.fixture(params=STORED, ids=lambda path: path.name)
+def stored(request, sanitized_programs, tmp_path):
+    with ExitStack() as stack:
+        if ganesha.can_run():  # Its ports are fixed.
+            stack.enter_context(ganesha.private_network())
+        cluster = stored_cluster.cluster_at(sanitized_programs, tmp_path / "cluster")
+        stack.callback(cluster.close)
+        recorded = stored_cluster.unpack(request.param, cluster)
+        present = recorded["versions"][0]
+        assert present["source"] == "present"
+        del present["recorded_ms"]  # It is the time of asking.
+        yield cluster.up(), recorded
+
+
+def assert_covers(found, recorded, where=""):
+    """An object may have gained fields."""
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert key in found, f"{where}/{key}"
+            assert_covers(found[key], value, f"{where}/{key}")
+    elif isinstance(recorded, list):
+        assert len(found) == len(recorded), where
+        for index, value in enumerate(recorded):
+            assert_covers(found[index], value, f"{where}/{index}")
+    else:
+        assert found == recorded, where
+
+
+def assert_whole(cluster, recorded):
+    found = stored_cluster.survey(cluster)
+    assert found["files"] == recorded["files"]
+    assert_covers(found, recorded)
+    assert cluster.json("fsck")["state"] == "clean"
+
+
+def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(stored, tmp_path):
+    cluster, recorded = stored
+    assert len(recorded["files"]) > 30
+    assert_whole(cluster, recorded)
+    version = cluster.run("--version").stdout.split()[-1]
+    cluster.wait_for_health("ok")
+    assert [member["version"] for member in cluster.status()["members"]] == [version] * 3
+    assert "not finalized" in cluster.run("status").stdout
+    assert cluster.json("upgrade", "status")["state"] == "ready"
+
+    guarded = [command.format(tmp=tmp_path).split() for command in GUARDED]
+    for command in guarded:
+        assert "upgrade finalize" in cluster.fails(*command), command
+    assert cluster.json("backup", "create", tmp_path / "unheld", "--hold", 0)["format"] == 1
+    cluster.fails("upgrade", "finalize", expect=2)
+    absent = cluster.followers()[0]
+    cluster.kill(absent)
+    cluster.wait_for_health("degraded")
+    assert f"{absent} is unreachable" in cluster.fails("upgrade", "finalize", "--yes")
+    assert cluster.api("POST", "/v1/upgrade/finalize").status == 409
+    assert cluster.json("upgrade", "status")["format"] == 1
+
+    cluster.restart(absent)
+    cluster.wait_for_health("ok")
+    cluster.run("upgrade", "finalize", "--yes")
+    cluster.kill_leader()
+    assert cluster.json("upgrade", "status")["state"] == "finalized"
+    assert_whole(cluster, recorded)
+    for command in guarded:
+        cluster.run(*command)
+    cluster.run("fs", "put", "-", "/twin/dir/mirrored", stdin=b"it takes writes")
+    assert cluster.run("fs", "get", "/twin/dir/mirrored", "-").stdout == "it takes writes"
