@@ -8,7 +8,7 @@
 #include "cli/names.h"
 #include "common/config.h"
 
-#define SPLIT_POLL_US 50000
+#define POLL_US 50000
 
 static pt_err add_owner(struct cli *cli, json_t *body, struct error *error)
 {
@@ -74,6 +74,26 @@ static pt_err add_retention(struct cli *cli, json_t *body, struct error *error)
 	return PT_OK;
 }
 
+static bool gives_limit(const struct cli *cli, const char *flag)
+{
+	return cli_has(cli, flag) && strcmp(cli_value(cli, flag), "none") != 0;
+}
+
+static pt_err add_quota(struct cli *cli, json_t *body, struct error *error)
+{
+	uint64_t bytes = 0, files = 0;
+	if (gives_limit(cli, "quota"))
+		TRY(cli_size(cli, "quota", &bytes, error));
+	if (gives_limit(cli, "quota-files"))
+		TRY(cli_number(cli, "quota-files", 0, INT64_MAX, &files, error));
+	if (cli_has(cli, "quota"))
+		json_object_set_new(body, "quota_bytes",
+				    json_integer((json_int_t)MIN(bytes, INT64_MAX)));
+	if (cli_has(cli, "quota-files"))
+		json_object_set_new(body, "quota_files", json_integer((json_int_t)files));
+	return PT_OK;
+}
+
 static pt_err add_settings(struct cli *cli, json_t *body, struct error *error)
 {
 	uint64_t segment_size = 0, copies = 0;
@@ -85,6 +105,7 @@ static pt_err add_settings(struct cli *cli, json_t *body, struct error *error)
 	if (copies)
 		json_object_set_new(body, "copies", json_integer((json_int_t)copies));
 	TRY(add_retention(cli, body, error));
+	TRY(add_quota(cli, body, error));
 	TRY(add_owner(cli, body, error));
 	TRY(add_mode(cli, body, error));
 	return add_networks(cli, body, error);
@@ -135,6 +156,26 @@ static void print_history(const json_t *volume)
 		printf("Versions      none are kept; --keep-versions turns them on\n");
 }
 
+static bool is_counting(const json_t *volume)
+{
+	return json_is_true(json_object_get(volume, "counting"));
+}
+
+static void print_quota(const json_t *volume)
+{
+	uint64_t bytes = field_number(volume, "quota_bytes"),
+		 files = field_number(volume, "quota_files");
+	printf("Quota         %s", bytes ? format_size(bytes).text : files ? "" : "none");
+	if (files)
+		printf("%s%" PRIu64 " files", bytes ? ", " : "", files);
+	if (bytes || files)
+		printf("\nUsed          %s, %" PRIu64 " files%s",
+		       format_size(field_number(volume, "used_bytes")).text,
+		       field_number(volume, "used_files"),
+		       is_counting(volume) ? " so far (still counting)" : "");
+	putchar('\n');
+}
+
 static void print_volume(const json_t *volume)
 {
 	char *allowed = describe_allowed(volume);
@@ -145,6 +186,7 @@ static void print_volume(const json_t *volume)
 	       field_number(volume, "gid"));
 	printf("Mode          %s\n", field_text(volume, "mode"));
 	printf("Open to       %s\n", allowed);
+	print_quota(volume);
 	print_history(volume);
 	if (strcmp(allowed, "nobody") == 0)
 		printf("\nTo let clients mount it: pontoon volume set %s --allow CIDR\n",
@@ -159,6 +201,15 @@ static pt_err call_and_show(struct cli *cli, const char *method, const char *nam
 	json_t *volume;
 	TRY(cli_call(cli, method, name ? volume_url(name, "").text : "/v1/volumes", body, &volume,
 		     error));
+	/* A new quota holds in full only once all is counted. */
+	while (strcmp(method, "PATCH") == 0 && is_counting(volume)) {
+		cli_progress("Counting %s: %" PRIu64 " files", name,
+			     field_number(volume, "used_files"));
+		json_decref(volume);
+		usleep(POLL_US);
+		TRY(cli_call(cli, "GET", volume_url(name, "").text, NULL, &volume, error));
+	}
+	cli_progress_end();
 	if (cli->json)
 		cli_print_json(volume);
 	else
@@ -224,7 +275,7 @@ static pt_err run_split(struct cli *cli, struct error *error)
 	while (json_is_true(json_object_get(volume, "splitting"))) {
 		cli_progress("Splitting %s from %s", name, field_text(volume, "origin"));
 		json_decref(volume);
-		usleep(SPLIT_POLL_US);
+		usleep(POLL_US);
 		TRY(cli_call(cli, "GET", volume_url(name, "").text, NULL, &volume, error));
 	}
 	if (field_text(volume, "origin")[0]) {
@@ -287,6 +338,8 @@ static const struct cli_flag setting_flags[] = {
 	{ "owner", "UID:GID", "the owner of the volume's root directory", 0 },
 	{ "mode", "MODE", "the permissions of its root directory, in octal", 0 },
 	{ "allow", "CIDR", "a network that may mount it, or none; may be repeated", 0 },
+	{ "quota", "SIZE", "how much data its files may hold, or none", 0 },
+	{ "quota-files", "N", "how many files and directories it may have, or none", 0 },
 	{ "keep-versions", "N", "how many earlier versions of each file to keep; 0 for none", 0 },
 	{ "keep-versions-for", "TIME", "how long to keep each, as in 7d; 0 for no limit", 0 },
 	{ 0 },

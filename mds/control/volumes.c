@@ -1,11 +1,28 @@
 /* volumes.c: /v1/volumes. */
 #include "mds/control/call.h"
+#include "mds/fs/quota.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/retire.h"
 
 #define VOLUMES_A_STEP 256
 #define SETTING_FIELDS                                                                             \
-	"segment_size", "copies", "uid", "gid", "mode", "allow", "keep_versions", "keep_versions_ms"
+	"segment_size", "copies", "uid", "gid", "mode", "allow", "keep_versions",                  \
+		"keep_versions_ms", "quota_bytes", "quota_files"
+
+static json_t *with_usage(struct task *task, const struct volume *volume, json_t *json)
+{
+	struct tally tally;
+	bool counted = tally_get(task, view_live(volume->branch), &tally);
+	/* clang-format off */
+	json_object_update_new(json, json_pack("{s:o, s:o, s:o?, s:o?, s:b}",
+		"quota_bytes", json_of_count(volume->quota_bytes),
+		"quota_files", json_of_count(volume->quota_files),
+		"used_bytes", counted ? json_of_count(tally.usage.bytes) : NULL,
+		"used_files", counted ? json_of_count(tally.usage.files) : NULL,
+		"counting", !tally_is_complete(&tally)));
+	/* clang-format on */
+	return json;
+}
 
 json_t *volume_to_json(struct control_call *call, const struct volume *volume)
 {
@@ -22,7 +39,7 @@ json_t *volume_to_json(struct control_call *call, const struct volume *volume)
 		json_array_append_new(open,
 				      json_string(network_format(&options->open_networks[i]).text));
 	/* clang-format off */
-	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o?, s:b, s:o, s:o, s:o}",
+	json_t *json = json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o?, s:b, s:o, s:o, s:o}",
 		"name", json_of_text(volume->name),
 		"segment_size", json_of_count(volume->segment_bytes),
 		"copies", json_of_count(volume_copies(volume)),
@@ -39,6 +56,7 @@ json_t *volume_to_json(struct control_call *call, const struct volume *volume)
 		"exports", exports_to_json(volume),
 		"schedules", schedules_to_json(task, volume));
 	/* clang-format on */
+	return with_usage(task, volume, json);
 }
 
 static pt_err read_owner(const json_t *body, struct volume_settings *settings, struct error *error)
@@ -101,6 +119,10 @@ pt_err volume_settings_read(const json_t *body, struct volume_settings *settings
 			     &settings->keep_versions, error));
 	TRY(field_get_number(body, "keep_versions_ms", INT64_MAX, &settings->has_keep_versions_ms,
 			     &settings->keep_versions_ms, error));
+	TRY(field_get_number(body, "quota_bytes", INT64_MAX, &settings->has_quota_bytes,
+			     &settings->quota_bytes, error));
+	TRY(field_get_number(body, "quota_files", INT64_MAX, &settings->has_quota_files,
+			     &settings->quota_files, error));
 	TRY(read_owner(body, settings, error));
 	TRY(read_mode(json_object_get(body, "mode"), settings, error));
 	return read_rules(json_object_get(body, "allow"), settings, error);

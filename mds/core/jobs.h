@@ -44,6 +44,7 @@ enum job_kind {
 	JOB_ENFORCE_EXPORTS, /* volume */
 	JOB_END_HOLD,	     /* backup */
 	JOB_FREE_HELD,	     /* the backup whose hold has ended */
+	JOB_COUNT_USAGE,     /* volume */
 	JOB_KIND_COUNT,
 };
 

@@ -64,6 +64,7 @@ enum table {
 	TABLE_KEPT,	    /* parent, name, NUL, whether a directory (1 byte), inverted serial */
 	TABLE_KEPT_AGE,	    /* serial */
 	TABLE_OBJECTIVE,    /* inode */
+	TABLE_USAGE,	    /* - */
 };
 
 struct key {

@@ -1,6 +1,10 @@
 #include "mds/fs/inode.h"
 
 #include "mds/core/row.h"
+#include "mds/fs/quota.h"
+
+/* Numbers up to this are left for objects that have no row. */
+#define LAST_RESERVED_NUMBER 15
 
 void inode_decode(struct reader *row, struct inode *inode)
 {
@@ -42,6 +46,8 @@ void inode_decode(struct reader *row, struct inode *inode)
 
 void inode_put(struct task *task, const struct inode *inode)
 {
+	if (inode->under_quota)
+		usage_note_change(task, inode, usage_of(inode));
 	struct buf *row = row_begin(task);
 	buf_put_varint(row, inode->type);
 	buf_put_varint(row, inode->role);
@@ -99,6 +105,7 @@ static struct inode place_in(const struct volume *volume, uint64_t number)
 		.view = view_live(volume->branch),
 		.home = volume->id,
 		.least_change = volume->least_change,
+		.under_quota = volume_has_quota(volume),
 	};
 }
 
@@ -141,6 +148,7 @@ bool inode_get_beside(struct task *task, const struct inode *known, uint64_t num
 		.home = known->home,
 		.least_change = known->least_change,
 		.anchor = known->anchor,
+		.under_quota = known->under_quota,
 	};
 	return get(task, inode);
 }
@@ -166,14 +174,20 @@ bool inode_find(struct task *task, struct file_id id, struct inode *inode)
 void inode_delete(struct task *task, const struct inode *inode)
 {
 	INVARIANT(inode->links == 0 && inode->segment_count == 0 && inode->xattr_count == 0);
+	if (inode->under_quota)
+		usage_note_change(task, inode, (struct usage){ 0 });
 	inode_row_delete(task, inode, KEY(TABLE_INODE, inode->id.inode));
+}
+
+uint64_t inode_number_floor(const struct task *task)
+{
+	return counter_floor(task->core, COUNTER_INODE) + LAST_RESERVED_NUMBER;
 }
 
 void inode_init(struct task *task, const struct volume *volume, enum inode_type type,
 		struct inode *inode)
 {
-	/* Numbers below 16 are left for objects that have no row. */
-	*inode = place_in(volume, counter_next(task, COUNTER_INODE) + 15);
+	*inode = place_in(volume, counter_next(task, COUNTER_INODE) + LAST_RESERVED_NUMBER);
 	inode->type = type;
 	inode->atime_ns = inode->birth_ns = task->now_ns;
 	inode->segment_bytes = type == INODE_FILE ? volume->segment_bytes : 0;

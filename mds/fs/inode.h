@@ -44,11 +44,12 @@ enum inode_role {
 /* Slices point into the transaction, so an inode is read afresh in each step. */
 struct inode {
 	struct file_id id;
-	/* These four say where it was found, and are not stored. */
+	/* These five say where it was found, and are not stored. */
 	struct view view;
 	uint64_t home;	       /* The volume, also for a file in a snapshot. 0 if retired. */
 	uint64_t least_change; /* The volume's. */
 	uint64_t anchor;       /* In a snapshot: the directory whose ".snapshot" led here. */
+	bool under_quota;
 
 	enum inode_type type;
 	enum inode_role role;
@@ -83,6 +84,12 @@ static inline bool inode_is_read_only(const struct inode *inode)
 	return is_snapshot_id(inode->id.volume) || inode_lists_snapshots(inode);
 }
 
+/* Holes are known by the segment, so a file takes its size, but no more than its segments hold. */
+static inline uint64_t inode_data_bytes(const struct inode *inode)
+{
+	return MIN(inode->size, inode->segment_count * inode->segment_bytes);
+}
+
 bool inode_get(struct task *task, const struct volume *volume, uint64_t number,
 	       struct inode *inode);
 bool inode_get_in_snapshot(struct task *task, const struct snapshot *snapshot, uint64_t number,
@@ -99,6 +106,8 @@ void inode_decode(struct reader *row, struct inode *inode);
 void inode_put(struct task *task, const struct inode *inode);
 void inode_delete(struct task *task, const struct inode *inode);
 
+/* Inodes that are made from now on have this number or a higher one. */
+uint64_t inode_number_floor(const struct task *task);
 /* Fills in a new inode with a fresh number and no name. It is not stored yet. */
 void inode_init(struct task *task, const struct volume *volume, enum inode_type type,
 		struct inode *inode);

@@ -2,6 +2,7 @@
 
 #include "mds/core/row.h"
 #include "mds/fs/directory.h"
+#include "mds/fs/quota.h"
 
 /* Bounds the walk that keeps a directory from moving beneath itself. */
 #define MAX_DEPTH 65536
@@ -150,6 +151,7 @@ pt_err namespace_create(struct task *task, const struct rpc_cred *cred, struct i
 	if ((inode->type == INODE_BLOCK_DEVICE || inode->type == INODE_CHARACTER_DEVICE) &&
 	    cred->uid != 0)
 		return PT_ERR_PERMISSION;
+	TRY(quota_check(task, directory, (struct usage){ .files = 1 }));
 	bool inherits_group = directory->mode & MODE_SET_GID;
 	bool has_verifier = inode->has_create_verifier;
 	inode->uid = cred->uid;

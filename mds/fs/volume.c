@@ -32,6 +32,9 @@ static void decode(uint64_t id, struct reader *row, struct volume *volume)
 		volume->rules[i].network.prefix_bits = read_u8(row);
 		volume->rules[i].flags = read_varint(row);
 	}
+	bool has_quota = row->rest.len > 0;
+	volume->quota_bytes = has_quota ? read_varint(row) : 0;
+	volume->quota_files = has_quota ? read_varint(row) : 0;
 	row_close(row, "volume");
 }
 
@@ -87,6 +90,10 @@ void volume_put(struct task *task, const struct volume *volume)
 		address_encode(row, &volume->rules[i].network.base);
 		buf_put_u8(row, volume->rules[i].network.prefix_bits);
 		buf_put_varint(row, volume->rules[i].flags);
+	}
+	if (volume_has_quota(volume)) {
+		buf_put_varint(row, volume->quota_bytes);
+		buf_put_varint(row, volume->quota_files);
 	}
 	row_put(task, KEY(TABLE_VOLUME, volume->id));
 	row_put_number(task, key_append(KEY_NEW(TABLE_VOLUME_NAME), name), volume->id);

@@ -39,6 +39,7 @@ struct volume {
 	uint64_t snapshot_count, held_count;
 	uint64_t snapshots_change; /* These two move with the list of snapshots. */
 	int64_t snapshots_changed_ns;
+	uint64_t quota_bytes, quota_files; /* 0 for no limit. */
 	size_t rule_count;
 	struct export_rule rules[VOLUME_MAX_RULES];
 };
@@ -47,6 +48,11 @@ struct volume {
 static inline uint32_t volume_copies(const struct volume *volume)
 {
 	return volume->copies ? volume->copies : DEFAULT_COPIES;
+}
+
+static inline bool volume_has_quota(const struct volume *volume)
+{
+	return volume->quota_bytes || volume->quota_files;
 }
 
 bool volume_get(struct task *task, uint64_t id, struct volume *volume);

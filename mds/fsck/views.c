@@ -2,7 +2,9 @@
  * The live view and the newest snapshot are scanned. Each older one is checked where it differs
  * from the one before, whose ledger it takes over. Retention deletes from the other end. */
 #include "kv/check.h"
+#include "mds/core/jobs.h"
 #include "mds/core/row.h"
+#include "mds/fs/quota.h"
 #include "mds/fsck/checker.h"
 
 #define MAX_ROLLBACKS 3
@@ -15,7 +17,19 @@ struct views_walk {
 	uint64_t last_listed;
 	struct tree tree;
 	struct view neighbour; /* What the ledger holds. Its branch is 0 for nothing. */
+	struct usage usage;    /* Of the rows in the ledger. */
 };
+
+static void post_row(struct fsck *fsck, struct slice key, struct slice value, int64_t sign)
+{
+	struct usage *sum = &((struct views_walk *)fsck->memory)->usage;
+	names_post_row(fsck->ledger, key, value, sign);
+	if (key.len == 0 || key.data[0] != TABLE_INODE)
+		return;
+	struct usage usage = usage_of_row(value);
+	sum->bytes += (uint64_t)sign * usage.bytes;
+	sum->files += (uint64_t)sign * usage.files;
+}
 
 static void written(struct kv_watcher *watcher, struct txn *txn, struct slice stored_key,
 		    bool after)
@@ -27,7 +41,7 @@ static void written(struct kv_watcher *watcher, struct txn *txn, struct slice st
 	if (stored_key_is_live(stored_key, view.branch, &key) &&
 	    slice_compare(key, buf_slice(&fsck->position)) < 0 &&
 	    versioned_get(txn, view, key, &row))
-		names_post_row(fsck->ledger, key, row.value, after ? 1 : -1);
+		post_row(fsck, key, row.value, after ? 1 : -1);
 }
 
 static void begin_reading(struct fsck *fsck, struct views_walk *walk)
@@ -36,6 +50,7 @@ static void begin_reading(struct fsck *fsck, struct views_walk *walk)
 	fsck->position.len = 0;
 	if (!walk->neighbour.branch) {
 		ledger_clear(fsck->ledger);
+		walk->usage = (struct usage){ 0 };
 		fsck->effort += 16;
 	}
 	if (view_is_readable(fsck->task.txn, walk->tree.view))
@@ -83,8 +98,9 @@ static void choose_snapshot(struct fsck *fsck, struct views_walk *walk)
 
 static void take_row(const struct tree *tree, const struct versioned_row *row)
 {
-	names_check_row(tree, row);
-	names_post_row(tree->fsck->ledger, row->key, row->value, 1);
+	if (!slice_equal(row->key, KEY(TABLE_USAGE)))
+		names_check_row(tree, row);
+	post_row(tree->fsck, row->key, row->value, 1);
 	tree->fsck->report.rows++;
 }
 
@@ -112,7 +128,7 @@ static void differs(void *arg, struct slice key, const struct slice *before,
 	const struct tree *tree = arg;
 	if (before) {
 		names_check_replaced(tree, key, *before);
-		names_post_row(tree->fsck->ledger, key, *before, -1);
+		post_row(tree->fsck, key, *before, -1);
 	}
 	if (after)
 		take_row(tree, &(struct versioned_row){ key, *after, false });
@@ -147,6 +163,34 @@ static void give_up_view(struct fsck *fsck, struct views_walk *walk)
 			  "it was rolled back each time that it was being checked");
 }
 
+/* In the step that ends the scan, when its sums are exact. */
+static void check_usage(struct fsck *fsck, const struct views_walk *walk)
+{
+	struct subject subject = about(ABOUT_VOLUME, walk->tree.id);
+	struct volume volume;
+	struct tally tally;
+	bool has_tally = tally_get(&fsck->task, walk->tree.view, &tally);
+	if (walk->tree.view.epoch == EPOCH_LIVE) {
+		/* A deleted volume's totals are no longer kept. */
+		if (!volume_get(&fsck->task, walk->volume, &volume) ||
+		    volume.branch != walk->tree.view.branch)
+			return;
+		if (has_tally != volume_has_quota(&volume) ||
+		    (!tally_is_complete(&tally) &&
+		     !job_is_due(&fsck->task, JOB_COUNT_USAGE, volume.id, 0)))
+			fsck_note(fsck, FSCK_DAMAGE, subject,
+				  "its usage is not counted as its quota needs");
+	}
+	if (!has_tally || !tally_is_complete(&tally))
+		return;
+	if (tally.usage.bytes != walk->usage.bytes)
+		fsck_note_miscount(fsck, subject, "bytes under its quota",
+				   (int64_t)(tally.usage.bytes - walk->usage.bytes));
+	if (tally.usage.files != walk->usage.files)
+		fsck_note_miscount(fsck, subject, "files under its quota",
+				   (int64_t)(tally.usage.files - walk->usage.files));
+}
+
 static void read_some(struct fsck *fsck, struct views_walk *walk)
 {
 	struct txn *txn = fsck->task.txn;
@@ -158,6 +202,7 @@ static void read_some(struct fsck *fsck, struct views_walk *walk)
 	} else if (walk->neighbour.branch ? compare_some(fsck, walk)
 					  : scan_some(fsck, &walk->tree)) {
 		fsck_watch(fsck, NULL);
+		check_usage(fsck, walk);
 		walk->phase = BALANCING;
 	}
 }

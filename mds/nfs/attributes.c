@@ -2,12 +2,13 @@
 
 #include "mds/fs/handle.h"
 #include "mds/fs/objective.h"
+#include "mds/fs/quota.h"
 #include "mds/ops/sizes.h"
 
 #define NS_PER_SECOND 1000000000
 #define BLOCK_BYTES 4096
 #define MAX_ID_DIGITS 10
-/* Inodes have no limit of their own, but `df -i` wants a total. */
+/* Without a quota inodes have no limit, but `df -i` wants a total. */
 #define NOMINAL_FILES ((uint64_t)1 << 48)
 
 enum attribute_trait {
@@ -169,12 +170,10 @@ static uint64_t size_of(const struct inode *inode)
 	return inode->type == INODE_SYMLINK ? inode->target.len : inode->size;
 }
 
-/* Holes are known by the segment. It is 0 only for a file without data, which tar relies on. */
+/* It is 0 only for a file without data, which tar relies on. */
 static uint64_t space_of(const struct inode *inode)
 {
-	uint64_t bytes = inode->type == INODE_FILE
-				 ? MIN(inode->size, inode->segment_count * inode->segment_bytes)
-				 : size_of(inode);
+	uint64_t bytes = inode->type == INODE_FILE ? inode_data_bytes(inode) : size_of(inode);
 	return (bytes + 511) / 512 * 512;
 }
 
@@ -256,18 +255,32 @@ static bool put_inode_value(struct buf *out, const struct inode *inode, unsigned
 	return true;
 }
 
-/* What files can use, at the number of copies that the volume's root asks for. */
-static struct engine_space usable_space(struct compound *c, const struct inode *inode)
+/* `df` shows what is not free as used. */
+struct capacity {
+	uint64_t total_bytes, free_bytes, available_bytes;
+	uint64_t total_files, free_files;
+};
+
+/* The volume's quota, or what files can use at the number of copies that its root asks for. */
+static struct capacity capacity_of(struct compound *c, const struct inode *inode)
 {
-	struct engine_space space = fleet_space(c->request.mds->fleet);
+	struct mds *mds = c->request.mds;
+	struct engine_space space = fleet_space(mds->fleet);
 	struct objective objective = { .copies = 1 };
-	struct volume volume;
-	if (volume_get(&c->request.task, inode->home, &volume))
-		objective_resolve(&c->request.task, &volume, NULL, &objective);
-	size_t copies = objective_goal(&objective, c->request.mds->fleet, 0).copies;
-	space.total_bytes /= copies;
-	space.free_bytes /= copies;
-	return space;
+	struct volume volume = { .id = 0 };
+	if (volume_get(c->task, inode->home, &volume))
+		objective_resolve(c->task, &volume, NULL, &objective);
+	size_t copies = objective_goal(&objective, mds->fleet, 0).copies;
+	struct usage room = volume_has_quota(&volume) ? quota_room(c->task, &volume)
+						      : (struct usage){ UINT64_MAX, UINT64_MAX };
+	uint64_t free_files = NOMINAL_FILES - counter_floor(mds->core, COUNTER_INODE);
+	return (struct capacity){
+		.total_bytes = volume.quota_bytes ? volume.quota_bytes : space.total_bytes / copies,
+		.free_bytes = volume.quota_bytes ? room.bytes : space.free_bytes / copies,
+		.available_bytes = MIN(room.bytes, space.free_bytes / copies),
+		.total_files = volume.quota_files ? volume.quota_files : NOMINAL_FILES,
+		.free_files = volume.quota_files ? room.files : free_files,
+	};
 }
 
 static void put_server_value(struct compound *c, struct buf *out, const struct inode *inode,
@@ -308,10 +321,10 @@ static void put_server_value(struct compound *c, struct buf *out, const struct i
 		break;
 	case FATTR4_FILES_AVAIL:
 	case FATTR4_FILES_FREE:
-		buf_put_u64(out, NOMINAL_FILES - counter_floor(mds->core, COUNTER_INODE));
+		buf_put_u64(out, capacity_of(c, inode).free_files);
 		break;
 	case FATTR4_FILES_TOTAL:
-		buf_put_u64(out, NOMINAL_FILES);
+		buf_put_u64(out, capacity_of(c, inode).total_files);
 		break;
 	case FATTR4_MAXFILESIZE:
 		buf_put_u64(out, FILE_MAX_BYTES);
@@ -327,11 +340,13 @@ static void put_server_value(struct compound *c, struct buf *out, const struct i
 		buf_put_u64(out, IO_MAX_BYTES);
 		break;
 	case FATTR4_SPACE_AVAIL:
+		buf_put_u64(out, capacity_of(c, inode).available_bytes);
+		break;
 	case FATTR4_SPACE_FREE:
-		buf_put_u64(out, usable_space(c, inode).free_bytes);
+		buf_put_u64(out, capacity_of(c, inode).free_bytes);
 		break;
 	case FATTR4_SPACE_TOTAL:
-		buf_put_u64(out, usable_space(c, inode).total_bytes);
+		buf_put_u64(out, capacity_of(c, inode).total_bytes);
 		break;
 	case FATTR4_TIME_DELTA:
 		put_time(out, 1);

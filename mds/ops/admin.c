@@ -12,6 +12,7 @@
 #include "mds/fs/segment.h"
 #include "mds/ops/enrol.h"
 #include "mds/ops/exports.h"
+#include "mds/ops/recount.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/sizes.h"
 #include "mds/ops/survey.h"
@@ -77,6 +78,10 @@ static void apply_settings(struct request *request, const struct volume_settings
 		volume->segment_bytes = settings->segment_bytes;
 	if (settings->has_copies)
 		volume->copies = settings->copies;
+	if (settings->has_quota_bytes)
+		volume->quota_bytes = settings->quota_bytes;
+	if (settings->has_quota_files)
+		volume->quota_files = settings->quota_files;
 	if (settings->has_rules) {
 		volume->rule_count = settings->rule_count;
 		memcpy(volume->rules, settings->rules, sizeof(volume->rules));
@@ -90,6 +95,7 @@ static void apply_settings(struct request *request, const struct volume_settings
 	inode_mark_changed(task, root);
 	inode_put(task, root);
 	volume_put(task, volume);
+	usage_follow_quota(task, volume);
 }
 
 pt_err admin_check_volume_name_is_free(struct task *task, const char *name, struct error *error)

@@ -21,6 +21,8 @@ struct volume_settings {
 	uint64_t copies;
 	bool has_keep_versions, has_keep_versions_ms;
 	uint64_t keep_versions, keep_versions_ms;
+	bool has_quota_bytes, has_quota_files;
+	uint64_t quota_bytes, quota_files;
 	uint32_t uid, gid, mode; /* Of the root directory; at first root's, with 0755. */
 	size_t rule_count;
 	struct export_rule rules[VOLUME_MAX_RULES]; /* They replace the volume's. */

@@ -1,5 +1,6 @@
 #include "mds/ops/clone.h"
 
+#include "mds/fs/quota.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/sizes.h"
@@ -74,6 +75,17 @@ static pt_err prepare_target(struct request *request, const struct rpc_cred *cre
 	return task_yield(task);
 }
 
+/* It supposes that each of the source's segments fills a hole. */
+static pt_err check_quota(struct task *task, const struct inode *source, const struct inode *target,
+			  struct range range)
+{
+	struct inode receiver = *target;
+	uint64_t unit = receiver.segment_bytes = source->segment_bytes;
+	return quota_check_growth(
+		task, &receiver, range.end,
+		MIN(source->segment_count, (range.end - range.start + unit - 1) / unit));
+}
+
 pt_err file_clone(struct request *request, const struct rpc_cred *cred, const struct inode *source,
 		  struct inode *target, struct range range)
 {
@@ -92,6 +104,8 @@ pt_err file_clone(struct request *request, const struct rpc_cred *cred, const st
 		return PT_OK;
 	if (!can_share(source, target, range))
 		return PT_ERR_INVALID;
+	if (!request->clone.done)
+		TRY(check_quota(task, source, target, range));
 	TRY(prepare_target(request, cred, source, target, range.start));
 	if (!request->clone.done || request->clone.branch != target->view.branch)
 		request->clone.done = range.start;

@@ -2,6 +2,7 @@
 
 #include "layouts/merging.h"
 #include "mds/blobs/pool.h"
+#include "mds/fs/quota.h"
 #include "mds/ops/crossing.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/idle.h"
@@ -269,6 +270,9 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 	 * in the gap, it would go on for ever. */
 	if (!range_contains(grant->range, offset))
 		return write ? PT_ERR_UNSUPPORTED : PT_ERR_NOT_FOUND;
+	/* A layout lets its holder fill the segment. With less room, we count each write. */
+	if (write && quota_check_write(&request->task, inode, offset, segment.end) != PT_OK)
+		return PT_ERR_UNSUPPORTED;
 	TRY(request_claim(request, inode->id, segment.start, segment.end, true));
 	if (write)
 		return grant_for_writing(request, client, inode, offset, grant);

@@ -1,5 +1,6 @@
 #include "mds/ops/io.h"
 
+#include "mds/fs/quota.h"
 #include "mds/ops/grant.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/sizes.h"
@@ -140,6 +141,8 @@ static pt_err write_through(struct request *request, const struct rpc_cred *cred
 	    !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_WRITE))) {
 		/* Either nothing was sent, or a fence has come between and it is sent again. */
 		request->writing = (struct file_id){ 0 };
+		if (!pass) /* That is under a layout, which had room. */
+			TRY(quota_check_write(task, inode, offset, offset + data.len));
 		TRY(pass ? blob_take_for_relay(request, inode, offset, pass, &blob)
 			 : blob_take_for_writing(request, inode, offset, &blob));
 	}

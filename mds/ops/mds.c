@@ -18,6 +18,7 @@
 #include "mds/ops/io.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
+#include "mds/ops/recount.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/scrub.h"
 #include "mds/ops/settle.h"
@@ -68,6 +69,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_FREE_HELD, &free_held_job, NULL);
 	jobs_register(mds->core, JOB_RECLAIM, &reclaim_job, NULL);
 	jobs_register(mds->core, JOB_ENFORCE_EXPORTS, &enforce_exports_job, NULL);
+	jobs_register(mds->core, JOB_COUNT_USAGE, &count_usage_job, NULL);
 	jobs_register(mds->core, JOB_FLATTEN, &flatten_job, NULL);
 }
 

@@ -2,6 +2,7 @@
 
 #include "mds/fs/directory.h"
 #include "mds/fs/namespace.h"
+#include "mds/fs/quota.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/duplicate.h"
 #include "mds/ops/freeze.h"
@@ -122,6 +123,8 @@ static pt_err copy_to(struct request *request, const struct inode *source, struc
 		TRY(make_parent(task, source, to, i));
 	if (to->occupant)
 		TRY(evict(task, to, name));
+	else if (quota_is_exceeded(task, &to->volume)) /* The copy is counted already. */
+		return PT_ERR_QUOTA;
 	return attach(task, &to->directory, name, &copy);
 }
 

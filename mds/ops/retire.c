@@ -3,6 +3,7 @@
 #include "mds/core/row.h"
 #include "mds/fs/schedule.h"
 #include "mds/ops/recall.h"
+#include "mds/ops/recount.h"
 
 #define ITEMS_PER_STEP 32
 #define ROWS_PER_STEP 256
@@ -58,6 +59,7 @@ void volume_branch_off(struct task *task, struct volume *volume, const struct sn
 	text_format(volume->origin, sizeof(volume->origin), "%s@%s", origin_volume, origin->name);
 	branch_clone(task->txn, volume->branch, origin->view);
 	volume_put(task, volume);
+	usage_follow_quota(task, volume);
 	job_add(task, JOB_REAP_ORPHANS,
 		(struct job_subject){ .first = volume->id, .second = volume->branch }, 0);
 	if (branch_depth(task->txn, volume->branch) > MAX_BRANCH_DEPTH)

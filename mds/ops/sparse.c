@@ -1,5 +1,6 @@
 #include "mds/ops/sparse.h"
 
+#include "mds/fs/quota.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/sizes.h"
@@ -41,6 +42,9 @@ pt_err file_allocate(struct request *request, const struct rpc_cred *cred, struc
 	TRY(sizes_refresh(request, inode));
 	if (size <= inode->size)
 		return PT_OK;
+	if (size <= FILE_MAX_BYTES)
+		TRY(quota_check(&request->task, inode,
+				(struct usage){ .bytes = size - inode->size }));
 	if (size <= FILE_MAX_BYTES && fleet_lacks_room(request->mds->fleet, size - inode->size))
 		return PT_ERR_NO_SPACE;
 	return file_set_attributes(request, cred, inode,

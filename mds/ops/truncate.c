@@ -1,4 +1,5 @@
 /* SETATTR's side of io.h. */
+#include "mds/fs/quota.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/io.h"
 #include "mds/ops/recall.h"
@@ -59,6 +60,7 @@ pt_err file_set_attributes(struct request *request, const struct rpc_cred *cred,
 	if (change->mtime == TIME_GIVEN && inode->segment_count)
 		TRY(prepare_mtime(request, inode));
 	if (change->has_size && change->size != inode->size) {
+		TRY(quota_check_growth(task, inode, change->size, 0));
 		TRY(prepare_resize(request, inode, change->size));
 		TRY(resize(task, inode, change->size));
 		inode->mode &= ~access_bits_cleared_by_write(cred, inode);

@@ -87,6 +87,8 @@ static const char *const seeds[] = {
 	"['10.0.0.0/8']}\nGET /v1/volumes/d%61ta",
 	"POST " VOLUME "/exports {'network':'10.0.2.0/24','read_only':true,'insecure':true}\n"
 	"GET " VOLUME "/exports\nDELETE " VOLUME "/exports?network=10.0.2.0%2F24",
+	"PATCH " VOLUME " {'quota_bytes':0,'quota_files':0}\n"
+	"PATCH " VOLUME " {'quota_bytes':4096,'quota_files':9}",
 	"POST " VOLUME "/rename {'name':'renamed'}",
 	"POST " SNAPSHOTS " {'name':'t'}\nGET " VOLUME "/diff?old=s&new=t",
 	"PATCH " SNAPSHOTS "/s {'held':true}\nGET " SNAPSHOTS "?from=0.0.0.0.0\nGET " SNAPSHOTS

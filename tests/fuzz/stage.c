@@ -24,7 +24,7 @@ struct stage stage_open(void)
 	struct outcome made = { 0 };
 	cluster_start((struct cluster_shape){ .seed = 1, .node_count = 1, .copies = 2 });
 	alice = user_new((struct client_options){ .minor_version = 2 });
-	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'keep_versions':2}");
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'keep_versions':2,'quota_files':1000}");
 	MUST(alice, &made, client_mkdir, alice->client, &alice->root, "dir", 0777);
 	stage.dir = made.handle;
 	DO(alice, client_mkdir, alice->client, &stage.dir, "inner", 0700);

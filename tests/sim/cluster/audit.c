@@ -2,6 +2,7 @@
 
 #include "mds/blobs/pool.h"
 #include "mds/core/row.h"
+#include "mds/fs/quota.h"
 #include "mds/fs/segment.h"
 
 enum { KV_LIVE_ROWS = 3, KV_HISTORY_ROWS = 4, JOB_TEXT_SIZE = 128 };
@@ -209,7 +210,7 @@ static void count_volume(struct task *task, struct slice key, struct slice value
 	INVARIANT(volume_get(task, key_part(key, 0), &volume));
 	struct view view = view_live(volume.branch);
 	CHECK(count_versioned(task, view, KEY(TABLE_ORPHAN)) == 0, "an orphan is left");
-	uint64_t names = 0;
+	uint64_t names = 0, bytes = 0, files = 0;
 	struct versioned_cursor *cursor =
 		versioned_scan(task->txn, view, KEY(TABLE_INODE), KEY(TABLE_INODE));
 	for (struct versioned_row row; versioned_next(cursor, &row);) {
@@ -219,9 +220,13 @@ static void count_volume(struct task *task, struct slice key, struct slice value
 		CHECK(inode.links > 0 || inode.role == ROLE_KEPT, "inode %" PRIu64 " has no name",
 		      number);
 		struct blob blob = { .end = 0 };
-		while (segment_next(task, &inode, blob.end, &blob))
+		uint64_t capacity = 0;
+		for (; segment_next(task, &inode, blob.end, &blob);
+		     capacity += blob.end - blob.offset)
 			CHECK(blob.length <= inode.size,
 			      "blob %" PRIu64 " reaches past its file's end", blob.id);
+		bytes += inode.links ? MIN(inode.size, capacity) : 0;
+		files += inode.links && number != volume.root;
 		CHECK(inode.segment_count ==
 			      count_versioned(task, view, KEY(TABLE_SEGMENT, number)),
 		      "inode %" PRIu64 " miscounts its segments", number);
@@ -233,6 +238,13 @@ static void count_volume(struct task *task, struct slice key, struct slice value
 	}
 	versioned_close(cursor);
 	CHECK(names == count_versioned(task, view, KEY(TABLE_ENTRY)), "links and entries differ");
+	struct tally tally;
+	CHECK(tally_get(task, view, &tally) == volume_has_quota(&volume) &&
+		      tally_is_complete(&tally),
+	      "the usage of %s is not counted as its quota needs", volume.name);
+	CHECK(!volume_has_quota(&volume) ||
+		      (tally.usage.bytes == bytes && tally.usage.files == files),
+	      "the usage of %s differs from a recount", volume.name);
 }
 
 /* In every branch, live or in history: kv's table, the branch, then our key (docs/store.md). */

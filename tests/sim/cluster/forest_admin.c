@@ -372,6 +372,13 @@ static void purge_versions(void)
 	memset(spot.directory->versions[spot.name], 0, sizeof(spot.directory->versions[0]));
 }
 
+/* Too high to refuse anything. Each fsck and audit then recounts. */
+static void set_or_lift_quota(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/%s {'quota_files':%d}", forest_volume()->name,
+		 chance(75) ? 1000000 : 0);
+}
+
 void forest_administer(void)
 {
 	static void (*const actions[])(void) = {
@@ -386,6 +393,8 @@ void forest_administer(void)
 		delete_and_measure,
 		delete_and_measure,
 		hold_or_release,
+		set_or_lift_quota,
+		set_or_lift_quota,
 		clone_volume,
 		delete_some_volume,
 		delete_some_volume,

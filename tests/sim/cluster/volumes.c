@@ -144,6 +144,31 @@ static void age_to_cold_tier(void)
 	API_MUST(NULL, "DELETE /v1/objectives?path=/%s", model.volume);
 }
 
+/* On the volume that the others work in. It is too high to refuse them, and is recounted. */
+static void set_or_lift_quota(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'quota_bytes':%" PRIu64 "}",
+		 chance(75) ? (uint64_t)1 << 60 : 0);
+}
+
+static void fill_quota(void)
+{
+	struct client_handle root = find(model.volume, "");
+	struct outcome made = { 0 };
+	API_MUST(NULL, "PATCH /v1/volumes/%s {'quota_files':2}", model.volume);
+	CHECK(CALL(model.user, &made, client_mkdir, model.user->client, &root, "over", 0755) ==
+		      PT_ERR_QUOTA,
+	      "a directory is made past the quota");
+	API_MUST(NULL, "PATCH /v1/volumes/%s {'quota_files':%d}", model.volume,
+		 chance(50) ? 1000 : 0);
+}
+
+static void change_exports(void)
+{
+	API_MUST(NULL, "POST /v1/volumes/" VOLUME_NAME "/exports {'network':'10.0.0.0/8'}");
+	API_MUST(NULL, "DELETE /v1/volumes/" VOLUME_NAME "/exports?network=10.0.0.0/8");
+}
+
 static void begin_life(void)
 {
 	text_format(model.volume, sizeof(model.volume), "side%" PRIu64, tick());
@@ -164,8 +189,9 @@ static void begin_life(void)
 static void work(void *user)
 {
 	static void (*const operations[])(void) = {
-		rewrite,      rename_volume, clone_and_split,  restore_directory, restore_version,
-		run_schedule, hold_snapshot, age_to_cold_tier, outlive_versions,
+		rewrite,	  rename_volume,     clone_and_split, restore_directory,
+		restore_version,  run_schedule,	     hold_snapshot,   age_to_cold_tier,
+		outlive_versions, set_or_lift_quota, fill_quota,      change_exports,
 	};
 	while (user == user_at(0) && model.user && keeps_working(model.user)) {
 		for (begin_life(); chance(85) && keeps_working(model.user);) {
