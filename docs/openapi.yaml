@@ -1175,6 +1175,8 @@ components:
         allow: {type: array, maxItems: 64, items: {type: string, description: A CIDR}}
         keep_versions: {type: integer, maximum: 1000, description: Of each name}
         keep_versions_ms: {type: integer, description: 0 for no limit}
+        quota_bytes: {type: integer, description: 0 for no limit}
+        quota_files: {type: integer, description: 0 for no limit}
     Volume:
       allOf: [{$ref: "#/components/schemas/VolumeSettings"}]
       properties:
@@ -1182,6 +1184,9 @@ components:
         open_networks: {type: array, items: {type: string}, description: From mds.conf}
         origin: {type: [string, "null"], description: "The VOLUME@NAME that it depends on"}
         splitting: {type: boolean}
+        used_bytes: {type: [integer, "null"], description: Counted only under a quota}
+        used_files: {type: [integer, "null"], description: Likewise}
+        counting: {type: boolean, description: Those two are not complete yet}
         snapshots: {type: integer}
         exports: {type: array, items: {$ref: "#/components/schemas/Export"}}
         schedules: {type: array, items: {$ref: "#/components/schemas/Schedule"}}

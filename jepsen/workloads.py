@@ -69,8 +69,10 @@ class Workload:
         self.tokens = itertools.count(1)
 
     def make_volume(self, name: str) -> None:
+        """With an odd seed it has a quota that refuses nothing, whose totals fsck recounts."""
         self.cluster.insist("POST", "/v1/volumes", {
-            "name": name, "copies": self.copies, "segment_size": SEGMENT_BLOCKS * BLOCK})
+            "name": name, "copies": self.copies, "segment_size": SEGMENT_BLOCKS * BLOCK,
+            "quota_bytes": 2**60 if self.seed % 2 else 0})
 
     def expect_mirrors(self, process: Process) -> None:
         """Before any fault. A server that granted no layouts, or one mirror, would pass."""

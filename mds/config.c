@@ -169,6 +169,7 @@ static const struct config_key keys[] = {
 	{ "nfs", CONFIG_ADDRESS, FIELD(node.shared_nfs) },
 	{ "own_nfs", CONFIG_ADDRESS, FIELD(node.own_nfs) },
 	{ "open_networks", CONFIG_CUSTOM, FIELD(node), .parse = parse_networks },
+	{ "server_groups", CONFIG_BOOL, FIELD(node.server_groups) },
 	{ "election_timeout", CONFIG_DURATION, FIELD(node.election_timeout_ms), .min = 50,
 	  .max = 60000 },
 	{ "heartbeat", CONFIG_DURATION, FIELD(node.heartbeat_ms), .min = 5, .max = 20000 },
@@ -367,6 +368,8 @@ void mds_config_print(const struct mds_config *config, FILE *out)
 	(void)fprintf(out, "log_format = %s\n", log_format_name(config->log_format));
 	for (size_t i = 0; i < config->engines.plugin_count; i++)
 		print_text("engine", config->engines.plugins[i].path, out);
+	if (node->server_groups)
+		(void)fputs("server_groups = true\n", out);
 	for (size_t i = 0; i < node->open_network_count; i++)
 		(void)fprintf(out, "open_networks = %s\n",
 			      network_format(&node->open_networks[i]).text);

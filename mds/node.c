@@ -44,6 +44,7 @@ struct node_options node_default_options(void)
 			.stale_after_ms = 5000,
 		},
 		.open_backend = kv_rocksdb_open,
+		.find_groups = user_groups_find,
 	};
 }
 
@@ -208,7 +209,9 @@ static pt_err open_core(struct env *env, struct node *node, struct error *error)
 
 static struct nfs_options nfs_options_of(const struct node_options *options)
 {
-	struct nfs_options nfs = { .rule_count = options->open_network_count };
+	struct nfs_options nfs = { .rule_count = options->open_network_count,
+				   .find_groups =
+					   options->server_groups ? options->find_groups : NULL };
 	if (options->shared_nfs.version)
 		nfs.addresses[nfs.address_count++] = options->shared_nfs;
 	if (options->own_nfs.version && !address_equal(&options->own_nfs, &options->shared_nfs))

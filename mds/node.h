@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "common/user_groups.h"
 #include "mds/fs/volume.h"
 #include "mds/ops/mds.h"
 
@@ -29,6 +30,8 @@ struct node_options {
 	/* Networks that may use every volume, from any port, with root not squashed. */
 	size_t open_network_count;
 	struct network open_networks[NODE_MAX_OPEN_NETWORKS];
+	bool server_groups; /* Users' groups come from `find_groups`, and not from clients. */
+	group_finder *find_groups;
 
 	uint64_t election_timeout_ms, heartbeat_ms;
 	uint64_t log_bytes, cache_bytes, committed_bytes;

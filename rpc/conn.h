@@ -14,6 +14,9 @@ struct rpc_cred {
 	uint32_t uid, gid;
 	uint32_t group_count;
 	uint32_t groups[RPC_MAX_GROUPS];
+	/* Further ones that a server has looked up, in rising order. They are never sent. */
+	uint32_t found_group_count;
+	const uint32_t *found_groups;
 };
 
 struct rpc_call {

@@ -66,6 +66,7 @@ enum topic_kind {
 	TOPIC_FREEZE,
 	TOPIC_FETCH,
 	TOPIC_DOWNLOAD,
+	TOPIC_GROUPS,
 };
 struct topic {
 	uint64_t kind, first, second;

@@ -1,4 +1,4 @@
-/* access.h: POSIX permissions, and changes of attributes under them. */
+/* access.h: permissions, by mode or by ACL, and changes of attributes under them. */
 #pragma once
 
 #include "mds/fs/inode.h"
@@ -12,6 +12,12 @@ pt_err access_check(const struct rpc_cred *cred, const struct inode *inode, unsi
 /* For I/O without an open: the owner always may, since it may have opened the file before
  * changing its mode, and executing needs reading. */
 pt_err access_check_io(const struct rpc_cred *cred, const struct inode *inode, bool writing);
+/* To add a name for an inode of this type. */
+pt_err access_check_adding(const struct rpc_cred *cred, const struct inode *directory,
+			   enum inode_type type);
+/* To remove a name of `inode`; with NULL, those that have no say of their own. */
+pt_err access_check_removal(const struct rpc_cred *cred, const struct inode *directory,
+			    const struct inode *inode);
 bool cred_in_group(const struct rpc_cred *cred, uint32_t gid);
 
 /* The set-id bits that a write by the caller clears. */
@@ -20,8 +26,10 @@ uint32_t access_bits_cleared_by_write(const struct rpc_cred *cred, const struct 
 enum time_change { TIME_KEEP, TIME_NOW, TIME_GIVEN };
 
 struct attribute_change {
-	bool has_mode, has_uid, has_gid, has_size;
+	bool has_mode, has_uid, has_gid, has_size, has_acl, has_umask;
 	uint32_t mode, uid, gid;
+	uint32_t mode_before_umask;
+	struct slice acl;
 	uint64_t size;
 	enum time_change atime, mtime;
 	int64_t atime_ns, mtime_ns;

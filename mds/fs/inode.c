@@ -1,6 +1,7 @@
 #include "mds/fs/inode.h"
 
 #include "mds/core/row.h"
+#include "mds/fs/acl.h"
 #include "mds/fs/quota.h"
 
 /* Numbers up to this are left for objects that have no row. */
@@ -41,13 +42,16 @@ void inode_decode(struct reader *row, struct inode *inode)
 		inode->device_major = read_u32(row);
 		inode->device_minor = read_u32(row);
 	}
+	inode->acl = row->rest.len ? read_sized(row, (size_t)ACL_MAX_ENTRIES * ACE_BYTES)
+				   : (struct slice){ 0 };
+	row->failed |= inode->acl.len % ACE_BYTES != 0;
 	row_close(row, "inode");
 }
 
 void inode_put(struct task *task, const struct inode *inode)
 {
 	if (inode->under_quota)
-		usage_note_change(task, inode, usage_of(inode));
+		usage_note_change(task, inode, inode_usage(inode));
 	struct buf *row = row_begin(task);
 	buf_put_varint(row, inode->type);
 	buf_put_varint(row, inode->role);
@@ -84,6 +88,8 @@ void inode_put(struct task *task, const struct inode *inode)
 		buf_put_u32(row, inode->device_major);
 		buf_put_u32(row, inode->device_minor);
 	}
+	if (inode->acl.len)
+		buf_put_sized(row, inode->acl);
 	inode_row_put(task, inode, KEY(TABLE_INODE, inode->id.inode));
 }
 

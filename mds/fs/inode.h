@@ -55,7 +55,8 @@ struct inode {
 	enum inode_role role;
 	bool has_objective;
 	uint32_t mode, uid, gid;
-	uint32_t links; /* A directory's is 2 plus its subdirectories. 0 once unlinked. */
+	struct slice acl; /* See acl.h. */
+	uint32_t links;	  /* A directory's is 2 plus its subdirectories. 0 once unlinked. */
 	uint64_t change;
 	uint32_t xattr_count, xattr_bytes;
 	int64_t atime_ns, mtime_ns, ctime_ns, birth_ns;

@@ -1,6 +1,7 @@
 #include "mds/fs/namespace.h"
 
 #include "mds/core/row.h"
+#include "mds/fs/acl.h"
 #include "mds/fs/directory.h"
 #include "mds/fs/quota.h"
 
@@ -68,26 +69,21 @@ pt_err namespace_lookup(struct task *task, const struct rpc_cred *cred,
 }
 
 static pt_err check_new_name(struct task *task, const struct rpc_cred *cred,
-			     const struct inode *directory, struct slice name)
+			     const struct inode *directory, struct slice name, enum inode_type type)
 {
 	TRY(check_directory(cred, directory, name));
 	if (directory_find(task, directory, name))
 		return PT_ERR_EXISTS;
 	if (is_snapshot_list(directory, name))
 		return PT_ERR_PERMISSION;
-	return access_check(cred, directory, MAY_WRITE);
+	return access_check_adding(cred, directory, type);
 }
 
 static pt_err check_removal(const struct rpc_cred *cred, const struct inode *directory,
 			    const struct inode *inode)
 {
-	if (inode_is_read_only(inode))
-		return PT_ERR_READ_ONLY;
-	TRY(access_check(cred, directory, MAY_WRITE));
-	if ((directory->mode & MODE_STICKY) && cred->uid != 0 && cred->uid != directory->uid &&
-	    cred->uid != inode->uid)
-		return PT_ERR_PERMISSION;
-	return PT_OK;
+	return inode_is_read_only(inode) ? PT_ERR_READ_ONLY
+					 : access_check_removal(cred, directory, inode);
 }
 
 pt_err namespace_attach(struct task *task, struct inode *directory, struct slice name,
@@ -147,7 +143,7 @@ pt_err namespace_create(struct task *task, const struct rpc_cred *cred, struct i
 			struct slice name, const struct attribute_change *attributes,
 			struct inode *inode)
 {
-	TRY(check_new_name(task, cred, directory, name));
+	TRY(check_new_name(task, cred, directory, name, inode->type));
 	if ((inode->type == INODE_BLOCK_DEVICE || inode->type == INODE_CHARACTER_DEVICE) &&
 	    cred->uid != 0)
 		return PT_ERR_PERMISSION;
@@ -162,8 +158,16 @@ pt_err namespace_create(struct task *task, const struct rpc_cred *cred, struct i
 	inode->has_create_verifier = has_verifier;
 	if (inode->type == INODE_DIRECTORY && inherits_group)
 		inode->mode |= MODE_SET_GID;
-	if (inode->type == INODE_SYMLINK)
+	if (inode->type == INODE_SYMLINK) {
 		inode->mode = 0777;
+		inode->acl.len = 0;
+	} else if (directory->acl.len && !attributes->has_acl) {
+		static const uint32_t no_limit = 0777;
+		acl_inherit(task, directory, inode,
+			    attributes->has_umask  ? &attributes->mode_before_umask
+			    : attributes->has_mode ? NULL
+						   : &no_limit);
+	}
 	TRY(namespace_attach(task, directory, name, inode));
 	inode_put(task, inode);
 	store_modified(task, directory);
@@ -175,7 +179,7 @@ pt_err namespace_link(struct task *task, const struct rpc_cred *cred, struct ino
 {
 	if (inode->type == INODE_DIRECTORY)
 		return PT_ERR_IS_DIR;
-	TRY(check_new_name(task, cred, directory, name));
+	TRY(check_new_name(task, cred, directory, name, inode->type));
 	if (inode->id.volume != directory->id.volume)
 		return PT_ERR_CROSS_VOLUME;
 	if (inode->links == 0)
@@ -254,7 +258,7 @@ pt_err namespace_rename(struct task *task, const struct rpc_cred *cred, struct i
 		inode_load_beside(task, to, target, replaced);
 		TRY(clear_target(task, cred, to, to_name, &moved, replaced));
 	}
-	TRY(check_new_name(task, cred, to, to_name));
+	TRY(check_new_name(task, cred, to, to_name, moved.type));
 	namespace_detach(task, from, from_name, &moved);
 	TRY(namespace_attach(task, to, to_name, &moved));
 	store_changed(task, &moved);

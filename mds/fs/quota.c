@@ -33,7 +33,7 @@ void tally_delete(struct task *task, uint64_t branch)
 	versioned_delete(task->txn, branch, KEY(TABLE_USAGE));
 }
 
-struct usage usage_of(const struct inode *inode)
+struct usage inode_usage(const struct inode *inode)
 {
 	bool is_root = inode->type == INODE_DIRECTORY && inode->links && !inode->parent;
 	if (is_root || inode->role != ROLE_PLAIN)
@@ -41,12 +41,12 @@ struct usage usage_of(const struct inode *inode)
 	return (struct usage){ inode->type == INODE_FILE ? inode_data_bytes(inode) : 0, 1 };
 }
 
-struct usage usage_of_row(struct slice value)
+struct usage inode_row_usage(struct slice value)
 {
 	struct inode inode = { 0 };
 	struct reader row = row_open(value);
 	inode_decode(&row, &inode);
-	return usage_of(&inode);
+	return inode_usage(&inode);
 }
 
 void usage_note_change(struct task *task, const struct inode *inode, struct usage after)
@@ -56,7 +56,7 @@ void usage_note_change(struct task *task, const struct inode *inode, struct usag
 	struct usage before = { 0 };
 	struct tally tally;
 	if (versioned_get(task->txn, inode->view, KEY(TABLE_INODE, number), &stored))
-		before = usage_of_row(stored.value);
+		before = inode_row_usage(stored.value);
 	if ((before.bytes == after.bytes && before.files == after.files) ||
 	    !tally_get(task, inode->view, &tally) ||
 	    (number >= tally.next_inode && number < tally.end_inode))

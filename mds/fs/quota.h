@@ -28,8 +28,8 @@ void tally_put(struct task *task, uint64_t branch, const struct tally *tally);
 void tally_delete(struct task *task, uint64_t branch);
 
 /* The root and kept versions use nothing. */
-struct usage usage_of(const struct inode *inode);
-struct usage usage_of_row(struct slice value);
+struct usage inode_usage(const struct inode *inode);
+struct usage inode_row_usage(struct slice value);
 /* Call before the inode's row is replaced by one that uses `after`. */
 void usage_note_change(struct task *task, const struct inode *inode, struct usage after);
 

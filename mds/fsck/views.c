@@ -26,7 +26,7 @@ static void post_row(struct fsck *fsck, struct slice key, struct slice value, in
 	names_post_row(fsck->ledger, key, value, sign);
 	if (key.len == 0 || key.data[0] != TABLE_INODE)
 		return;
-	struct usage usage = usage_of_row(value);
+	struct usage usage = inode_row_usage(value);
 	sum->bytes += (uint64_t)sign * usage.bytes;
 	sum->files += (uint64_t)sign * usage.files;
 }

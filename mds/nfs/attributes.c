@@ -3,6 +3,7 @@
 #include "mds/fs/handle.h"
 #include "mds/fs/objective.h"
 #include "mds/fs/quota.h"
+#include "mds/nfs/acl_wire.h"
 #include "mds/ops/sizes.h"
 
 #define NS_PER_SECOND 1000000000
@@ -32,6 +33,8 @@ static const uint8_t traits[32 * ATTRIBUTE_WORDS] = {
 	[FATTR4_UNIQUE_HANDLES] = GET,
 	[FATTR4_LEASE_TIME] = GET,
 	[FATTR4_RDATTR_ERROR] = GET | OF_ENTRY,
+	[FATTR4_ACL] = GET | SET,
+	[FATTR4_ACLSUPPORT] = GET,
 	[FATTR4_CANSETTIME] = GET,
 	[FATTR4_CASE_INSENSITIVE] = GET,
 	[FATTR4_CASE_PRESERVING] = GET,
@@ -69,6 +72,7 @@ static const uint8_t traits[32 * ATTRIBUTE_WORDS] = {
 	[FATTR4_SUPPATTR_EXCLCREAT] = GET,
 	[FATTR4_FS_CHARSET_CAP] = GET,
 	[FATTR4_CHANGE_ATTR_TYPE] = GET | SINCE_4_2,
+	[FATTR4_MODE_UMASK] = SET | SINCE_4_2,
 	[FATTR4_XATTR_SUPPORT] = GET | SINCE_4_2,
 };
 
@@ -125,10 +129,10 @@ nfs_status attributes_wanted(const struct compound *c, const bitmap4 *bitmap,
 {
 	struct attribute_set asked = set_of(bitmap);
 	*set = keep_with(asked, GET, c->minor_version);
-	return NFS_STATUS(attribute_set_has(asked, FATTR4_TIME_ACCESS_SET) ||
-					  attribute_set_has(asked, FATTR4_TIME_MODIFY_SET)
-				  ? NFS4ERR_INVAL
-				  : NFS4_OK);
+	bool only_set = attribute_set_has(asked, FATTR4_TIME_ACCESS_SET) ||
+			attribute_set_has(asked, FATTR4_TIME_MODIFY_SET) ||
+			(c->minor_version >= 2 && attribute_set_has(asked, FATTR4_MODE_UMASK));
+	return NFS_STATUS(only_set ? NFS4ERR_INVAL : NFS4_OK);
 }
 
 struct attribute_set attributes_without_search(struct attribute_set set)
@@ -153,7 +157,7 @@ static void put_time(struct buf *out, int64_t ns)
 	buf_put_u32(out, (uint32_t)(rest < 0 ? rest + NS_PER_SECOND : rest));
 }
 
-static void put_id(struct buf *out, uint32_t id)
+void owner_put(struct buf *out, uint32_t id)
 {
 	char digits[MAX_ID_DIGITS];
 	size_t start = sizeof(digits);
@@ -206,6 +210,9 @@ static bool put_inode_value(struct buf *out, const struct inode *inode, unsigned
 		buf_put_u64(out, inode->home);
 		buf_put_u64(out, 1);
 		break;
+	case FATTR4_ACL:
+		acl_wire_put(out, inode);
+		break;
 	case FATTR4_FILEHANDLE:
 		handle = handle_encode(inode->id, handle_anchor(inode));
 		codec_put_opaque(out, slice_of(handle.bytes, sizeof(handle.bytes)));
@@ -225,10 +232,10 @@ static bool put_inode_value(struct buf *out, const struct inode *inode, unsigned
 		buf_put_u32(out, inode->links);
 		break;
 	case FATTR4_OWNER:
-		put_id(out, inode->uid);
+		owner_put(out, inode->uid);
 		break;
 	case FATTR4_OWNER_GROUP:
-		put_id(out, inode->gid);
+		owner_put(out, inode->gid);
 		break;
 	case FATTR4_RAWDEV:
 		buf_put_u32(out, inode->device_major);
@@ -313,6 +320,9 @@ static void put_server_value(struct compound *c, struct buf *out, const struct i
 	case FATTR4_CHANGE_ATTR_TYPE: /* NFS4_CHANGE_TYPE_IS_MONOTONIC_INCR */
 		buf_put_u32(out, 0);
 		break;
+	case FATTR4_ACLSUPPORT:
+		buf_put_u32(out, ACL_SUPPORT);
+		break;
 	case FATTR4_FS_CHARSET_CAP:
 		buf_put_u32(out, FSCHARSET_CAP4_CONTAINS_NON_UTF8);
 		break;
@@ -374,19 +384,35 @@ nfs_status attributes_put(struct compound *c, struct buf *out, struct inode *ino
 	return nfs_status_from(err);
 }
 
-/* With AUTH_SYS, owners travel as decimal numbers. */
-static nfs_status read_id(struct reader *in, uint32_t *id)
+nfs_status owner_parse(struct slice text, uint32_t *id)
 {
-	struct slice text = codec_read_opaque(in, NFS4_OPAQUE_LIMIT);
 	uint64_t number = 0;
-	if (in->failed || text.len == 0)
-		return NFS_STATUS(in->failed ? NFS4ERR_BADXDR : NFS4ERR_INVAL);
+	if (text.len == 0)
+		return NFS_STATUS(NFS4ERR_INVAL);
 	for (size_t i = 0; i < text.len; i++) {
 		number = number * 10 + (uint64_t)(text.data[i] - '0');
 		if (text.data[i] < '0' || text.data[i] > '9' || number >= UINT32_MAX)
 			return NFS_STATUS(NFS4ERR_BADOWNER);
 	}
 	*id = number;
+	return NFS_OK;
+}
+
+static nfs_status read_id(struct reader *in, uint32_t *id)
+{
+	struct slice text = codec_read_opaque(in, NFS4_OPAQUE_LIMIT);
+	return in->failed ? NFS_STATUS(NFS4ERR_BADXDR) : owner_parse(text, id);
+}
+
+/* RFC 8275. */
+static nfs_status read_mode_and_umask(struct reader *in, struct attribute_change *change)
+{
+	change->mode_before_umask = read_u32(in);
+	uint32_t umask = read_u32(in);
+	if (change->has_mode || umask > 0777)
+		return NFS_STATUS(NFS4ERR_INVAL);
+	change->has_mode = true;
+	change->mode = change->mode_before_umask & ~umask;
 	return NFS_OK;
 }
 
@@ -414,12 +440,16 @@ nfs_status attributes_decode_change(const struct compound *c, const fattr4 *attr
 		return NFS_STATUS(NFS4ERR_INVAL);
 	*change = (struct attribute_change){
 		.has_size = attribute_set_has(*given, FATTR4_SIZE),
+		.has_acl = attribute_set_has(*given, FATTR4_ACL),
+		.has_umask = attribute_set_has(*given, FATTR4_MODE_UMASK),
 		.has_mode = attribute_set_has(*given, FATTR4_MODE),
 		.has_uid = attribute_set_has(*given, FATTR4_OWNER),
 		.has_gid = attribute_set_has(*given, FATTR4_OWNER_GROUP),
 	};
 	if (change->has_size)
 		change->size = read_u64(&in);
+	if (change->has_acl)
+		CHECK(acl_wire_read(c->task, &in, &change->acl));
 	if (change->has_mode)
 		change->mode = read_u32(&in);
 	if (change->has_uid)
@@ -430,6 +460,8 @@ nfs_status attributes_decode_change(const struct compound *c, const fattr4 *attr
 		CHECK(read_time(&in, &change->atime, &change->atime_ns));
 	if (attribute_set_has(*given, FATTR4_TIME_MODIFY_SET))
 		CHECK(read_time(&in, &change->mtime, &change->mtime_ns));
+	if (change->has_umask)
+		CHECK(read_mode_and_umask(&in, change));
 	if (!reader_done(&in))
 		return NFS_STATUS(NFS4ERR_BADXDR);
 	return NFS_STATUS(change->mode > MODE_ALL ? NFS4ERR_INVAL : NFS4_OK);

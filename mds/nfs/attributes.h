@@ -39,3 +39,7 @@ nfs_status attributes_decode_change(const struct compound *c, const fattr4 *attr
 				    struct attribute_change *change, struct attribute_set *given);
 
 void change_info_put(struct buf *out, uint64_t before, uint64_t after);
+
+/* With AUTH_SYS, users and groups travel as decimal numbers. */
+void owner_put(struct buf *out, uint32_t id);
+nfs_status owner_parse(struct slice text, uint32_t *id);

@@ -1,6 +1,7 @@
 #include "mds/nfs/compound.h"
 
 #include "mds/fs/xattr.h"
+#include "mds/nfs/acl_wire.h"
 
 #define MAX_TAG_BYTES 1024
 /* After this an operation that still waits is answered NFS4ERR_DELAY, and the client asks again. */
@@ -56,6 +57,7 @@ static nfs_status attempt(struct compound *c, const struct operation *operation,
 		CHECK(compound_check_host(c));
 	if (operation->flags & OP_NEEDS_FILE) {
 		CHECK(object_resolve(c, &c->current, object));
+		CHECK(object_await_groups(c, object));
 		if ((operation->flags & OP_WRITES) && object->read_only)
 			return NFS_STATUS(NFS4ERR_ROFS);
 	}
@@ -220,6 +222,11 @@ static void decode_operations(struct compound *c, struct slice in)
 	}
 }
 
+static bool asks_for_acl(const bitmap4 *bitmap)
+{
+	return bitmap->bitmap4_len && (bitmap->bitmap4_val[0] & 1U << FATTR4_ACL);
+}
+
 /* Of the results that can be much longer than their arguments. */
 static size_t longest_result(const struct operation *operation)
 {
@@ -231,6 +238,12 @@ static size_t longest_result(const struct operation *operation)
 	case OP_GETXATTR:
 	case OP_LISTXATTRS:
 		return XATTR_MAX_VALUE_BYTES;
+	case OP_GETATTR:
+		return SHORT_RESULT_BYTES +
+		       (operation->refusal.code == NFS4_OK &&
+					asks_for_acl(&operation->args.of_getattr.attr_request)
+				? ACL_MAX_WIRE_BYTES
+				: 0);
 	case OP_READLINK:
 		return SYMLINK_MAX_BYTES;
 	default:

@@ -105,6 +105,8 @@ nfs_status object_resolve(struct compound *c, const struct position *position,
 			  struct object *object);
 /* Fills in the rest from `object->volume`, for the inode with this number. */
 nfs_status object_enter(struct compound *c, uint64_t number, struct object *object);
+/* Until the current object's `cred` has the groups that the server looks up, if it does. */
+nfs_status object_await_groups(struct compound *c, const struct object *object);
 void object_set_current(struct compound *c, struct file_id file);
 void object_make_current(struct compound *c, const struct inode *inode);
 nfs_status object_need_file(const struct object *object);

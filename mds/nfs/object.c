@@ -15,6 +15,8 @@ static void squash_root(struct rpc_cred *cred)
 	for (size_t i = 0; i < cred->group_count; i++)
 		if (cred->groups[i] == 0)
 			cred->groups[i] = NOBODY;
+	for (; cred->found_group_count && cred->found_groups[0] == 0; cred->found_group_count--)
+		cred->found_groups++;
 }
 
 /* The rule under which the caller may use the volume, or every volume if that is NULL. */
@@ -51,6 +53,8 @@ static nfs_status apply_rules(const struct compound *c, struct object *object)
 	if (!rule)
 		return NFS_STATUS(NFS4ERR_ACCESS);
 	object->cred = c->cred;
+	if (c->server->groups)
+		groups_apply(c->server->groups, &object->cred);
 	if (!(rule->flags & EXPORT_TRUST_ROOT))
 		squash_root(&object->cred);
 	object->read_only = rule->flags & EXPORT_READ_ONLY;
@@ -109,6 +113,15 @@ nfs_status object_resolve(struct compound *c, const struct position *position,
 		.read_only = true,
 	};
 	return NFS_OK;
+}
+
+nfs_status object_await_groups(struct compound *c, const struct object *object)
+{
+	/* Root needs none or gets none, and the relay's callers are no users. */
+	if (!c->server->groups || !object->volume.id || c->cred.uid == 0 ||
+	    handle_is_relay(c->current.file, c->current.anchor))
+		return NFS_OK;
+	return nfs_status_from(groups_await(c->server->groups, c->task, c->cred.uid));
 }
 
 void object_set_current(struct compound *c, struct file_id file)

@@ -1,6 +1,14 @@
 /* ACCESS, GETATTR, SETATTR, VERIFY and NVERIFY. */
 #include "mds/nfs/attributes.h"
 
+static uint32_t directory_changes(const struct rpc_cred *cred, const struct inode *directory)
+{
+	bool adds = access_check_adding(cred, directory, INODE_FILE) == PT_OK ||
+		    access_check_adding(cred, directory, INODE_DIRECTORY) == PT_OK;
+	return (adds ? ACCESS4_MODIFY | ACCESS4_EXTEND : 0) |
+	       (access_check_removal(cred, directory, NULL) == PT_OK ? ACCESS4_DELETE : 0);
+}
+
 nfs_status op_access(struct compound *c, const ACCESS4args *args)
 {
 	const struct object *object = c->object;
@@ -14,7 +22,9 @@ nfs_status op_access(struct compound *c, const ACCESS4args *args)
 	uint32_t supported = args->access & (reading | tagging | changing | entering);
 	uint32_t granted = (may & MAY_READ ? reading : 0) | (may & MAY_EXECUTE ? entering : 0);
 	if ((may & MAY_WRITE) && !object->read_only)
-		granted |= tagging | (!directory || (may & MAY_EXECUTE) ? changing : 0);
+		granted |= tagging | (directory ? 0 : changing);
+	if (directory && (may & MAY_EXECUTE) && !object->read_only)
+		granted |= directory_changes(&object->cred, &object->inode);
 	buf_put_u32(&c->reply, supported);
 	buf_put_u32(&c->reply, supported & granted);
 	return NFS_OK;
@@ -33,6 +43,8 @@ nfs_status op_setattr(struct compound *c, const SETATTR4args *args)
 	struct attribute_change change;
 	struct attribute_set given;
 	CHECK(attributes_decode_change(c, &args->obj_attributes, &change, &given));
+	if (change.has_umask) /* It is for creating. */
+		return NFS_STATUS(NFS4ERR_INVAL);
 	if (change.has_size && object->inode.type == INODE_FILE)
 		CHECK(stateid_check_io(c, &args->stateid, true));
 	if (args->obj_attributes.attr_vals.attrlist4_len)

@@ -88,11 +88,14 @@ void nfs_server_init(struct nfs_server *server, struct mds *mds, const struct nf
 {
 	*server = (struct nfs_server){ .mds = mds, .options = *options };
 	server->listen_timer = env_timer_new(core_env(mds->core), listen_on_all, server);
+	if (options->find_groups)
+		server->groups = groups_new(mds->core, options->find_groups);
 }
 
 void nfs_server_release(struct nfs_server *server)
 {
 	env_timer_free(server->listen_timer);
+	groups_free(server->groups);
 }
 
 void nfs_server_start(struct nfs_server *server)

@@ -3,6 +3,7 @@
 
 #include "mds/fs/volume.h"
 #include "mds/nfs/admission.h"
+#include "mds/nfs/groups.h"
 #include "mds/nfs/meters.h"
 #include "mds/ops/mds.h"
 
@@ -15,6 +16,7 @@ struct nfs_options {
 	/* Rules for every volume, which come before its own. */
 	size_t rule_count;
 	struct export_rule rules[NFS_MAX_OPEN_NETWORKS];
+	group_finder *find_groups; /* NULL to believe those that clients state. */
 };
 
 /* For whoever brings clients to this node. All functions are required. */
@@ -35,6 +37,7 @@ struct nfs_server {
 	struct admission admission;
 	uint64_t last_admitting; /* The volume whose rules last let a host in. */
 	struct nfs_meters meters;
+	struct groups *groups;		   /* With `find_groups`. */
 	const struct nfs_watcher *watcher; /* Or NULL. */
 	void *watcher_arg;
 };

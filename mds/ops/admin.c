@@ -6,6 +6,7 @@
 #include "common/config.h"
 #include "mds/blobs/hold.h"
 #include "mds/core/format.h"
+#include "mds/fs/acl.h"
 #include "mds/fs/directory.h"
 #include "mds/fs/namespace.h"
 #include "mds/fs/objective.h"
@@ -33,8 +34,12 @@ pt_err admin_check_name(const char *what, const char *name, size_t size, struct 
 		name, what, size - 1);
 }
 
-static pt_err check_settings(const struct volume_settings *settings, struct error *error)
+static pt_err check_settings(const struct task *task, const struct volume_settings *settings,
+			     struct error *error)
 {
+	if ((settings->has_quota_bytes && settings->quota_bytes) ||
+	    (settings->has_quota_files && settings->quota_files))
+		TRY(format_require(task->core, FORMAT_GUARDS, "a quota", error));
 	if (settings->has_segment_bytes &&
 	    (settings->segment_bytes < SEGMENT_MIN_BYTES ||
 	     settings->segment_bytes > SEGMENT_MAX_BYTES || settings->segment_bytes % MIB))
@@ -90,8 +95,10 @@ static void apply_settings(struct request *request, const struct volume_settings
 		root->uid = settings->uid;
 		root->gid = settings->gid;
 	}
-	if (settings->has_mode)
+	if (settings->has_mode) {
 		root->mode = settings->mode;
+		acl_follow_mode(task, root);
+	}
 	inode_mark_changed(task, root);
 	inode_put(task, root);
 	volume_put(task, volume);
@@ -113,7 +120,7 @@ pt_err admin_volume_create(struct request *request, const char *name,
 			   struct error *error)
 {
 	struct task *task = &request->task;
-	TRY(check_settings(settings, error));
+	TRY(check_settings(task, settings, error));
 	TRY(admin_check_volume_name_is_free(task, name, error));
 	*volume = (struct volume){
 		.id = counter_next(task, COUNTER_SERIAL),
@@ -160,7 +167,7 @@ pt_err admin_volume_set(struct request *request, const char *name,
 			struct error *error)
 {
 	struct inode root;
-	TRY(check_settings(settings, error));
+	TRY(check_settings(&request->task, settings, error));
 	TRY(find_volume(&request->task, slice_of_text(name), volume, &root, error));
 	if (settings->has_copies && settings->copies != volume->copies)
 		survey_afresh(&request->task, false);

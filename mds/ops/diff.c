@@ -166,7 +166,7 @@ static bool is_modified(struct diff *diff, const struct inode *old, const struct
 	     old->mtime_ns != new->mtime_ns))
 		return true;
 	return old->mode != new->mode || old->uid != new->uid || old->gid != new->gid ||
-	       xattrs_differ(diff, old, new);
+	       !slice_equal(old->acl, new->acl) || xattrs_differ(diff, old, new);
 }
 
 static void compare_inode(struct diff *diff, uint64_t number)

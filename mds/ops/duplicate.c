@@ -38,6 +38,7 @@ static struct unfinished *top_of(const struct duplication *duplication)
 static void copy_attributes(struct task *task, const struct inode *source, struct inode *copy)
 {
 	copy->mode = source->mode;
+	copy->acl = source->acl;
 	copy->uid = source->uid;
 	copy->gid = source->gid;
 	copy->atime_ns = source->atime_ns;

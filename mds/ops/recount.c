@@ -19,7 +19,7 @@ static bool count_some(struct task *task, uint64_t branch, struct tally *tally)
 			tally->next_inode = tally->end_inode;
 			break;
 		}
-		struct usage usage = visible ? usage_of_row(row.value) : (struct usage){ 0 };
+		struct usage usage = visible ? inode_row_usage(row.value) : (struct usage){ 0 };
 		tally->usage.bytes += usage.bytes;
 		tally->usage.files += usage.files;
 		tally->next_inode = key_part(row.key, 0) + 1;

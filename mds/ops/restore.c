@@ -90,6 +90,8 @@ static pt_err make_parent(struct task *task, const struct inode *source, struct 
 	made.uid = model.uid;
 	made.gid = model.gid;
 	made.mode = model.type == INODE_DIRECTORY ? model.mode : 0700;
+	if (model.type == INODE_DIRECTORY)
+		made.acl = model.acl;
 	TRY(attach(task, &to->directory, to->names[index], &made));
 	to->directory = made;
 	return PT_OK;

@@ -297,6 +297,25 @@ static void add_setattr(stateid4 stateid, struct client_new_attrs attrs)
 	attrs_put_new(out, &attrs);
 }
 
+/* An entry for user 1000 that is inherited, and one that denies the owning group. */
+static void seed_acl(void)
+{
+	at(&stage.dir);
+	PUT_WORDS(compound_op(&ops, OP_SETATTR), 0, 0, 0, 0, 1, 1u << FATTR4_ACL, 48, 2, 0, 3,
+		  0x1f01ff, 4, 0x31303030, 1, 0x40, 2, 6, 0x47524f55, 0x50400000);
+	add_setattr((stateid4){ 0 }, (struct client_new_attrs){ .set_mode = true, .mode = 0770 });
+	end_compound(IN_SESSION);
+	at(&stage.dir);
+	PUT_WORDS(compound_op(&ops, OP_CREATE), NF4DIR, 4, 0x68656972, 3, 0, 0,
+		  1u << (FATTR4_MODE_UMASK - 64), 8, 0777, 022);
+	ADD(GETATTR, { 3, readable });
+	ADD(ACCESS, 0x3f);
+	at(&stage.dir);
+	ADD(REMOVE, TEXT("heir"));
+	end_compound(IN_SESSION | AS_USER);
+	seed_end();
+}
+
 static void seed_data(stateid4 file, stateid4 other)
 {
 	at(&stage.other.handle);
@@ -433,6 +452,7 @@ void fuzz_add_seeds(void)
 	open_stage();
 	const struct client_file *file = stage.file.file;
 	seed_reading();
+	seed_acl();
 	seed_names();
 	seed_data(latest(file->stateid), latest(stage.other.file->stateid));
 	seed_opens(latest(file->stateid), latest(file->lock_stateid));

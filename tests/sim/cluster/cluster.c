@@ -186,6 +186,8 @@ static void open_node(struct mds_host *node)
 	options.own_nfs = sim_host_address(node->host, NFS_PORT);
 	options.open_network_count = 1;
 	INVARIANT(network_parse("10.0.0.0/8", &options.open_networks[0]));
+	options.server_groups = cluster.find_groups != NULL;
+	options.find_groups = cluster.find_groups;
 	options.election_timeout_ms = ELECTION_MS;
 	options.heartbeat_ms = ELECTION_MS / 5;
 	options.max_entry_bytes = cluster.shape.large_entries ? MIB : MAX_ENTRY_BYTES;

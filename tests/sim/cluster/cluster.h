@@ -58,6 +58,7 @@ struct sim_cluster {
 	bool has_objectives;	  /* So blobs need not have `shape.copies`. */
 	unsigned removed_servers; /* A bit for each data server that was unlisted for a while. */
 	uint64_t last_event_us, events_without_pause;
+	group_finder *find_groups; /* If set, nodes that start look up groups with it. */
 	bool verbose;
 };
 

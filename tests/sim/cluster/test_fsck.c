@@ -3,6 +3,7 @@
 #include "mds/fs/directory.h"
 #include "mds/fs/kept.h"
 #include "mds/fs/namespace.h"
+#include "mds/fs/quota.h"
 #include "mds/fs/segment.h"
 #include "mds/fs/xattr.h"
 #include "mds/ops/retire.h"
@@ -141,6 +142,7 @@ static void furnish(void)
 
 static void set_the_scene(void)
 {
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'quota_files':1000000}");
 	struct open_file opened = file_open(alice, "file");
 	file_put(opened, 0, "contents");
 	file_close(opened);
@@ -262,6 +264,15 @@ static void miscount_usage(void)
 	server_usage_put(task, cluster.data_server_ids[0], &usage);
 }
 
+static void miscount_quota(struct usage excess)
+{
+	struct tally tally;
+	INVARIANT(tally_get(task, root.view, &tally));
+	tally.usage.bytes += excess.bytes;
+	tally.usage.files += excess.files;
+	tally_put(task, volume.branch, &tally);
+}
+
 #define SNAPSHOT_KEY(snapshot) KEY(KV_SNAPSHOT, (snapshot).view.branch, (snapshot).view.epoch)
 #define FILE_PUT(assignment) (assignment), inode_put(task, &file)
 #define DIR_PUT(assignment) (assignment), inode_put(task, &dir)
@@ -283,6 +294,10 @@ static void miscount_usage(void)
 	X(segments, "/data/file", "segments is too high", FILE_PUT(file.segment_count++)) \
 	X(xattrs, "/data/file", "of extended attributes", FILE_PUT(file.xattr_count++)) \
 	X(xattr_bytes, "/data/file", "bytes in extended", FILE_PUT(file.xattr_bytes--)) \
+	X(quota_bytes, "/data", "bytes under its quota is too high by 3", miscount_quota((struct usage){ 3, 0 })) \
+	X(quota_files, "/data", "files under its quota is too high by 1", miscount_quota((struct usage){ 0, 1 })) \
+	X(no_tally, "/data", "not counted", tally_delete(task, volume.branch)) \
+	X(stalled_tally, "/data", "not counted", tally_put(task, volume.branch, &(struct tally){ .end_inode = 9 })) \
 	X(ring, "/dir", "in a ring", make_ring()) \
 	X(no_root, "/data", "no root", drop(KEY(TABLE_INODE, root.id.inode))) \
 	X(rows_left, "/data/(inode", "a row of it is left", drop(KEY(TABLE_INODE, file.id.inode))) \
