@@ -72,7 +72,8 @@ class Node:
         return self.ask(*ops).checked()[-1]
 
     def mkdir(self, name, values):
-        return Node(self.client, self.run(op(6, pack("Isx", 2, name, fattr(values)), "IQQb"), GETFH))
+        making = op(6, pack("Isx", nfs4.DIRECTORY, name, fattr(values)), "IQQb")
+        return Node(self.client, self.run(making, GETFH))
 
     def create(self, name, values):
         opening = Op(pack("IIIIQsIIxIs", 18, 0, nfs4.BOTH, 0, 0, "opener", 1, 1, fattr(values), 0,

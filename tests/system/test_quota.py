@@ -4,6 +4,8 @@ import pytest
 
 import nfs4
 from nfs4 import ANONYMOUS, SAVEFH, Client, Op, op, pack, walk
+from test_acl import set_acl
+from test_upgrade import stored  # noqa: F401
 
 MIB = 2**20
 # Files available, free and in all; then the same of bytes.
@@ -82,3 +84,19 @@ def test_setting_a_quota_waits_until_all_is_counted(cluster):
     shown = cluster.json("volume", "set", "data", "--quota-files", "960")
     assert (shown["used_files"], shown["counting"]) == (960, False)
     assert client.attempt(data, nfs4.mkdir("more")) == "DQUOT"
+
+
+def test_what_an_earlier_release_stored_is_counted_once_it_is_finalized(stored):  # noqa: F811
+    cluster, _ = stored
+    client, acl = Client(cluster.port), [*walk("/team"), set_acl("A::1001:rx")]
+    assert "upgrade finalize" in cluster.fails("volume", "set", "team", "--quota", "1G")
+    assert client.attempt(*acl) == "ATTRNOTSUPP"
+    cluster.wait_for_health("ok")
+    cluster.run("upgrade", "finalize", "--yes")
+    assert client.attempt(*acl) == "OK"
+    for volume in ("team", "data", "twin"):
+        cluster.run("volume", "set", volume, "--quota", "1G")
+    cluster.run("clone", "data@first", "later")
+    assert used(cluster, "team") == (len(b"of the team"), 1)
+    assert used(cluster, "later")[0] > 2 * MIB
+    assert cluster.json("fsck")["state"] == "clean"
