@@ -10,7 +10,7 @@ static const struct cli_command *const tables[] = {
 	objective_commands, wait_commands,     scrub_commands,	   settings_commands,
 	engine_commands,    member_commands,   inspect_commands,   fsck_commands,
 	drill_commands,	    bench_commands,    export_commands,	   upgrade_commands,
-	backup_commands,
+	backup_commands,    token_commands,    cert_commands,
 };
 
 const struct cli_command *command_at(size_t index)

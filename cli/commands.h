@@ -20,6 +20,8 @@ extern const struct cli_command settings_commands[];
 extern const struct cli_command wait_commands[];
 extern const struct cli_command scrub_commands[];
 extern const struct cli_command member_commands[];
+extern const struct cli_command token_commands[];
+extern const struct cli_command cert_commands[];
 extern const struct cli_command inspect_commands[];
 extern const struct cli_command fs_commands[];
 extern const struct cli_command fsck_commands[];

@@ -107,6 +107,18 @@ void cli_disconnect(struct cli *cli)
 	cli->conf = NULL;
 }
 
+/* If there is no such file, the path is left to start at the working directory. */
+static void look_beside(char file[PATH_MAX], const char *config_path)
+{
+	const char *slash = strrchr(config_path, '/');
+	char beside[PATH_MAX];
+	if (file[0] && file[0] != '/' && slash &&
+	    text_format(beside, sizeof(beside), "%.*s/%s", (int)(slash - config_path), config_path,
+			file) &&
+	    access(beside, F_OK) == 0)
+		memcpy(file, beside, sizeof(beside));
+}
+
 pt_err cli_use_config(struct cli *cli, const char *path, struct error *error)
 {
 	cli_disconnect(cli);
@@ -119,6 +131,7 @@ pt_err cli_use_config(struct cli *cli, const char *path, struct error *error)
 		free(conf);
 		return err;
 	}
+	look_beside(conf->api.ca, path);
 	conf->api.timeout_ms = cli->timeout_ms;
 	conf->api.waiting = isatty(STDERR_FILENO) ? say_waiting : NULL;
 	conf->api.working = say_working;

@@ -42,6 +42,11 @@ static pt_err check_same_numbers(struct cli *cli, const struct local *local, str
 	const struct local_settings *have = &local->settings;
 	struct local_settings want = *have;
 	TRY(read_numbers(cli, &want, error));
+	if (have->tls && cli_has(cli, "no-tls"))
+		return error_set(error, PT_ERR_CONFLICT,
+				 "the cluster in %s was made with TLS; leave --no-tls out, or "
+				 "destroy it first",
+				 local->dir);
 	if (want.nodes == have->nodes && want.data_servers == have->data_servers &&
 	    want.port == have->port)
 		return PT_OK;
@@ -331,6 +336,7 @@ static pt_err with_cluster(struct cli *cli, pt_err (*action)(struct launch *, st
 	if (!dir)
 		return cli_misuse(cli, error, "name the cluster's directory with --dir");
 	TRY(read_numbers(cli, &fresh, error));
+	fresh.tls = !cli_has(cli, "no-tls");
 	struct local local;
 	struct launch launch = { .cli = cli, .local = &local };
 	pt_err err = local_open(&local, dir, action == up, cli->timeout_ms, error);
@@ -368,6 +374,7 @@ static const struct cli_flag up_flags[] = {
 	{ "nodes", "N", "metadata servers: 1, 3 or 5 (default: 3)", 0 },
 	{ "data-servers", "N", "data servers, up to 19 (default: 3)", 0 },
 	{ "port", "PORT", "the NFS port; the next 49 are used too (default: 2049)", 0 },
+	{ "no-tls", NULL, "no TLS between the metadata servers, to measure its cost", 0 },
 	{ 0 },
 };
 

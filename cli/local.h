@@ -18,6 +18,7 @@ enum { PORT_API = 0, PORT_PEER = 10, PORT_OWN_NFS = 20, PORT_DATA = 30 };
 struct local_settings {
 	uint64_t format;
 	uint64_t nodes, data_servers, port;
+	bool tls;
 	char cluster_name[LOCAL_SECRET_SIZE], secret[LOCAL_SECRET_SIZE], token[LOCAL_SECRET_SIZE];
 	char dir[LOCAL_MAX_DIR_LEN + 1]; /* Where its configuration files say that it is. */
 };

@@ -8,9 +8,11 @@
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/local.h"
+#include "common/cert.h"
 #include "common/config.h"
 
 #define SETTINGS_FILE "local.conf"
@@ -27,6 +29,7 @@ static const struct config_key settings_keys[] = {
 	{ "cluster_name", CONFIG_TEXT, FIELD(cluster_name) },
 	{ "secret", CONFIG_TEXT, FIELD(secret) },
 	{ "token", CONFIG_TEXT, FIELD(token) },
+	{ "tls", CONFIG_BOOL, CONFIG_FIELD(struct local_settings, tls) },
 	{ "dir", CONFIG_TEXT, CONFIG_FIELD(struct local_settings, dir) },
 };
 
@@ -199,9 +202,10 @@ static pt_err write_settings(struct local *local, struct error *error)
 		    "# A cluster made by `pontoon local up`. Do not edit.\n"
 		    "format = %d\nnodes = %" PRIu64 "\ndata_servers = %" PRIu64 "\n"
 		    "port = %" PRIu64
-		    "\ncluster_name = %s\nsecret = %s\ntoken = %s\ndir = \"%s\"\n",
+		    "\ncluster_name = %s\nsecret = %s\ntoken = %s\ndir = \"%s\"\n%s",
 		    SETTINGS_FORMAT, settings->nodes, settings->data_servers, settings->port,
-		    settings->cluster_name, settings->secret, settings->token, settings->dir);
+		    settings->cluster_name, settings->secret, settings->token, settings->dir,
+		    settings->tls ? "tls = true\n" : "");
 	TRY(local_write_file(local_path(local, SETTINGS_FILE, NULL).text, text, error));
 	return fsync(local->lock) == 0 ? PT_OK : failed_to("sync", local->dir, error);
 }
@@ -228,6 +232,9 @@ static void describe_node(const struct local *local, const struct local_process 
 	       local_path(local, node->name, "data").text);
 	APPEND(text, "cluster_name = %s\nsecret = %s\nadmin_token = %s\n", settings->cluster_name,
 	       settings->secret, settings->token);
+	if (settings->tls)
+		APPEND(text, "tls_ca = ../" CERT_AUTHORITY_FILE
+			     "\ntls_ca_key = ../" CERT_AUTHORITY_KEY_FILE "\n");
 	APPEND(text, "nfs = 127.0.0.1:%u\nown_nfs = 127.0.0.1:%u\n", local_port(local, 0, 0),
 	       local_port(local, PORT_OWN_NFS, node->number));
 	APPEND(text, "open_networks = 127.0.0.0/8\n\n[members]\n");
@@ -296,9 +303,26 @@ static pt_err allow_drills(const char *path, struct error *error)
 	return err;
 }
 
+/* Each file is whole or missing, and the key comes last, so a crash leaves nothing in the way. */
+static pt_err write_authority(const struct local *local, struct error *error)
+{
+	struct local_path key = local_path(local, CERT_AUTHORITY_KEY_FILE, NULL);
+	if (!local->settings.tls || access(key.text, F_OK) == 0)
+		return PT_OK;
+	struct cert_pair authority =
+		cert_make_authority(local->settings.cluster_name, CERT_KEY_P256, time(NULL));
+	pt_err err = local_write_file(local_path(local, CERT_AUTHORITY_FILE, NULL).text,
+				      authority.certificate, error);
+	if (err == PT_OK)
+		err = local_write_file(key.text, authority.key, error);
+	cert_pair_free(&authority);
+	return err;
+}
+
 pt_err local_write_configs(const struct local *local, struct error *error)
 {
 	char text[TEXT_SIZE];
+	TRY(write_authority(local, error));
 	for (size_t i = 0; i < local_process_count(local); i++) {
 		struct local_process process = local_process_at(local, i);
 		struct local_path data = local_path(local, process.name, "data");
@@ -372,6 +396,10 @@ pt_err local_erase(struct local *local, struct error *error)
 		TRY(remove_tree(local, local_process_at(local, i).name, error));
 	TRY(remove_tree(local, "client.conf", error));
 	TRY(remove_tree(local, "ready", error));
+	if (local->settings.tls) {
+		TRY(remove_tree(local, CERT_AUTHORITY_KEY_FILE, error));
+		TRY(remove_tree(local, CERT_AUTHORITY_FILE, error));
+	}
 	/* Last, so that an interrupted destroy can be run again. */
 	return remove_tree(local, SETTINGS_FILE, error);
 }

@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/local.h"
+#include "common/cert.h"
 
 #define PEER_PORT 2060
 #define API_PORTS_BELOW_PEER 10
@@ -164,7 +165,8 @@ static pt_err run_remove(struct cli *cli, struct error *error)
 struct newcomer {
 	const char *name;
 	struct address peer, api;
-	char file[PATH_MAX + 16];
+	char dir[PATH_MAX], file[PATH_MAX + 16];
+	bool has_authority;	      /* In `dir` already. */
 	char data_dir[PATH_MAX + 16]; /* Empty for the same as the leader's. */
 };
 
@@ -186,7 +188,7 @@ static pt_err read_addresses(struct cli *cli, const char *peer, struct newcomer 
 static pt_err choose_paths(struct cli *cli, struct newcomer *new, struct error *error)
 {
 	const char *out = cli_value(cli, "out"), *data_dir = cli_value(cli, "data-dir");
-	char dir[PATH_MAX];
+	char *dir = new->dir;
 	if (!out)
 		return cli_misuse(cli, error, "--out must name a directory for the new mds.conf");
 	if ((mkdir(out, 0700) != 0 && errno != EEXIST) || !realpath(out, dir))
@@ -215,6 +217,47 @@ static pt_err choose_paths(struct cli *cli, struct newcomer *new, struct error *
 	return PT_OK;
 }
 
+/* An authority that lies in the directory is never overwritten, so it must be this cluster's. */
+static pt_err check_authority(struct cli *cli, struct newcomer *new, struct error *error)
+{
+	char certificate[PATH_MAX + 16], key[PATH_MAX + 16];
+	struct cert_pair found;
+	json_t *reply;
+	text_format(certificate, sizeof(certificate), "%s/" CERT_AUTHORITY_FILE, new->dir);
+	text_format(key, sizeof(key), "%s/" CERT_AUTHORITY_KEY_FILE, new->dir);
+	if (access(certificate, F_OK) != 0 && access(key, F_OK) != 0)
+		return PT_OK;
+	TRY(cli_call(cli, "GET", "/v1/certificate", NULL, &reply, error));
+	new->has_authority =
+		cert_load_authority(certificate, key, &found, error) ==
+		PT_OK &&strcmp(cert_facts_of(&found).serial,
+			       field_text(json_object_get(reply, "authority"), "serial")) == 0;
+	cert_pair_free(&found);
+	json_decref(reply);
+	if (new->has_authority)
+		return PT_OK;
+	return error_set(error, PT_ERR_EXISTS,
+			 "%s holds a " CERT_AUTHORITY_FILE " or " CERT_AUTHORITY_KEY_FILE
+			 ", but not this cluster's pair; give --out another directory",
+			 new->dir);
+}
+
+static pt_err write_authority(const struct newcomer *new, const json_t *reply, struct error *error)
+{
+	struct cert_pair authority = { (char *)json_string_value(json_object_get(reply, "ca")),
+				       (char *)json_string_value(
+					       json_object_get(reply, "ca_key")) };
+	if (json_is_false(json_object_get(reply, "has_secrets")))
+		(void)fprintf(stderr,
+			      "The connection has no TLS, so no secret was sent. Copy `secret` and "
+			      "`admin_token`%s from another member.\n",
+			      authority.certificate ? ", and the file " CERT_AUTHORITY_KEY_FILE ","
+						    : "");
+	return authority.certificate && !new->has_authority
+		       ? cert_save_authority(&authority, new->dir, error)
+		       : PT_OK;
+}
+
 static pt_err write_config(struct cli *cli, const struct newcomer *new, struct error *error)
 {
 	char url[URL_SIZE];
@@ -224,7 +267,9 @@ static pt_err write_config(struct cli *cli, const struct newcomer *new, struct e
 		    escaped[0] ? "?data_dir=" : "", escaped);
 	free(escaped);
 	TRY(cli_call(cli, "GET", url, NULL, &reply, error));
-	pt_err err = local_write_file(new->file, field_text(reply, "config"), error);
+	pt_err err = write_authority(new, reply, error);
+	if (err == PT_OK)
+		err = local_write_file(new->file, field_text(reply, "config"), error);
 	json_decref(reply);
 	return err;
 }
@@ -239,6 +284,7 @@ static pt_err join(struct cli *cli, const char *old, const char *name, const cha
 	TRY(check_name(cli, name, error));
 	TRY(read_addresses(cli, address, &new, error));
 	TRY(choose_paths(cli, &new, error));
+	TRY(check_authority(cli, &new, error));
 	if (old)
 		TRY(prepare_removal(cli, old, &old_id, error));
 	json_t *body =
@@ -255,9 +301,9 @@ static pt_err join(struct cli *cli, const char *old, const char *name, const cha
 		cli_print_json(member);
 	else
 		printf("%s is added, and votes once it has caught up. On %s, with an empty data\n"
-		       "directory and a copy of this file, which holds secrets, run:\n\n"
+		       "directory and a copy of the files in %s, which hold secrets, run:\n\n"
 		       "  pontoon-mds --config %s\n\nAdd %s to `endpoints` in client.conf.\n",
-		       name, address_format_ip(&new.peer).text, new.file,
+		       name, address_format_ip(&new.peer).text, new.dir, new.file,
 		       field_text(member, "api"));
 	json_decref(member);
 	return err;
@@ -274,7 +320,7 @@ static pt_err run_replace(struct cli *cli, struct error *error)
 }
 
 static const struct cli_flag join_flags[] = {
-	{ "out", "DIR", "where to write the new member's mds.conf; required", 0 },
+	{ "out", "DIR", "where to write the new member's mds.conf and authority; required", 0 },
 	{ "api", "ADDR", "its control API (default: ADDR, ten ports lower)", 0 },
 	{ "data-dir", "PATH", "its data_dir (default: as the leader's; DIR/data on loopback)", 0 },
 	{ 0 },

@@ -79,6 +79,13 @@ void env_stream_write(struct env_stream *stream, struct slice bytes)
 	stream->env->net->write(stream, bytes);
 }
 
+bool env_stream_announce_sending(struct env_stream *stream)
+{
+	if (stream->env->net->announce_sending)
+		stream->env->net->announce_sending(stream);
+	return stream->env->net->announce_sending != NULL;
+}
+
 size_t env_stream_queued(const struct env_stream *stream)
 {
 	return stream->env->net->queued(stream);

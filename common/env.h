@@ -46,6 +46,8 @@ struct env_stream_handlers {
 	/* The stream is dead: PT_ERR_UNREACHABLE if it never connected, else PT_ERR_DISCONNECTED.
 	 * The owner still calls env_stream_close. */
 	void (*failed)(void *arg, pt_err cause);
+	/* Only for env_stream_announce_sending. It may write, and do nothing else. */
+	void (*sending)(void *arg);
 };
 
 /* `accepted` owns the stream, and either sets its handlers or closes it. */
@@ -67,6 +69,9 @@ void env_stream_set_handlers(struct env_stream *stream, const struct env_stream_
 /* Copies the bytes. Small writes of one turn of the loop leave in one send, and a large one may
  * leave at once. The queue has no bound of its own: watch env_stream_queued. */
 void env_stream_write(struct env_stream *stream, struct slice bytes);
+/* For a filter on an established stream: has `sending` called just before this turn's send, as the
+ * last chance to join it. False if this env has no such moment. */
+bool env_stream_announce_sending(struct env_stream *stream);
 size_t env_stream_queued(const struct env_stream *stream);
 /* Stops or resumes `received`. */
 void env_stream_pause(struct env_stream *stream, bool paused);

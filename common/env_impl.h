@@ -28,6 +28,7 @@ struct env_net_ops {
 	struct env_stream *(*connect)(struct env *env, const struct address *address,
 				      unsigned flags);
 	void (*write)(struct env_stream *stream, struct slice bytes);
+	void (*announce_sending)(struct env_stream *stream); /* Optional. */
 	size_t (*queued)(const struct env_stream *stream);
 	void (*pause)(struct env_stream *stream, bool paused);
 	void (*set_timeout)(struct env_stream *stream, uint64_t timeout_ms);

@@ -34,6 +34,7 @@ struct stream {
 	int polled_events;
 	bool paused;
 	bool socket_full;
+	bool announces; /* The next send. */
 	struct buf out;
 	size_t sent; /* Of `out`. */
 	struct deferred send, report;
@@ -171,6 +172,11 @@ static void on_send_time(struct deferred *deferred)
 	if (stream->state == UNREACHABLE) {
 		fail(stream);
 		return;
+	}
+	if (stream->announces) {
+		stream->announces = false;
+		stream->base.handlers.sending(stream->base.arg);
+		deferred_cancel(&stream->send);
 	}
 	ssize_t count = stream_queued(&stream->base) ? send_queue(stream) : 0;
 	if (count < 0 && errno != EAGAIN) {
@@ -330,6 +336,14 @@ static void stream_write(struct env_stream *base, struct slice bytes)
 		send_soon(stream);
 }
 
+static void stream_announce_sending(struct env_stream *base)
+{
+	struct stream *stream = stream_of(base);
+	stream->announces = true;
+	if (stream->state == OPEN)
+		deferred_add(&real_env_of(base->env)->sends, &stream->send);
+}
+
 static void stream_pause(struct env_stream *base, bool paused)
 {
 	stream_of(base)->paused = paused;
@@ -478,6 +492,7 @@ const struct env_net_ops env_uv_net_ops = {
 	.listener_close = listener_close,
 	.connect = stream_connect,
 	.write = stream_write,
+	.announce_sending = stream_announce_sending,
 	.queued = stream_queued,
 	.pause = stream_pause,
 	.set_timeout = stream_set_timeout,

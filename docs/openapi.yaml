@@ -390,6 +390,86 @@ paths:
       responses:
         "201": {$ref: "#/components/responses/Path"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/tokens:
+    get:
+      summary: List the tokens, without their secrets
+      parameters: [{$ref: "#/components/parameters/From"}]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Token"}}
+                  next: {type: string, description: Absent on the last page}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Make a token from `name`, `role` and `volumes`
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+      responses:
+        "201":
+          description: The token, with its secret
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tokens/{name}:
+    delete:
+      summary: Revoke a token
+      parameters:
+        - {$ref: "#/components/parameters/Name"}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      responses:
+        "200": {$ref: "#/components/responses/Name"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/audit:
+    get:
+      summary: List administrative changes, oldest first; `from` may also be an id
+      parameters:
+        - {$ref: "#/components/parameters/From"}
+        - {name: last, in: query, schema: {type: integer}, description: Start this far from the end}
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
+                  next: {type: string, description: Absent on the last page}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/certificate:
+    get:
+      summary: Show this node's certificate
+      responses:
+        "200":
+          description: Only `name` and `tls` if TLS is off
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  name: {type: string}
+                  tls: {enum: [required, optional, "off"]}
+                  serial: {type: string}
+                  expires_ms: {type: integer}
+                  authority:
+                    type: object
+                    properties: {serial: {type: string}, expires_ms: {type: integer}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/certificate/renew:
+    post:
+      summary: Have every member read the authority again, and renew its certificate
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200":
+          description: The order has committed. Each member follows it within a second
+          content: {application/json: {schema: {type: object}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/engines:
     get:
       summary: List the leader's engines
@@ -1026,8 +1106,16 @@ paths:
         - {name: data_dir, in: query, schema: {type: string}, description: "Default: the leader's"}
       responses:
         "200":
-          description: The file's text
-          content: {application/json: {schema: {type: object, properties: {config: {type: string}}}}}
+          description: The files' text
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  config: {type: string}
+                  has_secrets: {type: boolean, description: False over a network without TLS}
+                  ca: {type: string, description: If the cluster has TLS}
+                  ca_key: {type: string, description: "Likewise, and with `has_secrets`"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/leader/transfer:
     post:
@@ -1156,6 +1244,26 @@ components:
               severity: {type: string, enum: [damage, unchecked, warning]}
               subject: {type: string, description: "A path, or such as `data server ds1`"}
               problem: {type: string}
+    Token:
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string}
+        role: {enum: [admin, operator, reader]}
+        volumes: {type: array, maxItems: 16, items: {type: string}, description: Globs; none for all}
+        id: {type: integer, readOnly: true}
+        created_ms: {type: integer, readOnly: true}
+        token: {type: string, readOnly: true, description: Only when it is made}
+    AuditEntry:
+      type: object
+      properties:
+        id: {type: integer, description: Rises by one}
+        time_ms: {type: integer, description: "Since 1970, by the leader's clock"}
+        token: {type: string, description: Its name}
+        role: {enum: [admin, operator]}
+        address: {type: string}
+        request: {type: string, description: "The method, path, body and query"}
+        outcome: {enum: [done, begun, failed]}
     Event:
       type: object
       properties:
@@ -1361,6 +1469,7 @@ components:
         reasons: {type: array, items: {type: string}}
         warnings: {type: array, items: {type: string}}
         leader: {type: [string, "null"]}
+        tls: {enum: [required, optional, "off"], description: Of the node that answers}
         leader_api: {type: [string, "null"]}
         node: {type: string, description: The node that answered}
         serving: {type: boolean, description: That node leads and serves NFS}

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import signal
+import ssl
 import struct
 import subprocess
 import threading
@@ -27,6 +28,7 @@ from .history import History
 API_PORT, RAFT_PORT, NFS_PORT = 2050, 2060, 2049
 TOKEN = "only-for-the-harness"
 DISK_MIB = 512
+X509_V_FLAG_NO_CHECK_TIME = 0x200000
 FIFREEZE, FITHAW = 0xc0045877, 0xc0045878
 WITHOUT_FLUSHING = struct.pack("I", 2)
 SERVING = re.compile(r"(?<!no longer) serving as leader in term (\d+)")
@@ -219,6 +221,12 @@ class Cluster:
         self.data_servers = [self._add_machine(f"ds{n}", 20 + n)
                              for n in range(1, data_servers + 1)]
         self.leader = self.nodes[0]
+        # Beside the nodes' files, which is where a member that joins looks for it.
+        authority = self.leader.config.parent
+        subprocess.run([self.programs / "pontoon", "cert", "init", "--out", authority],
+                       stdout=subprocess.DEVNULL, check=True)
+        self.tls = ssl.create_default_context(cafile=authority / "ca.pem")
+        self.tls.verify_flags |= X509_V_FLAG_NO_CHECK_TIME  # The nodes' clocks jump.
         members = "".join(f"{node.name} = {node.ip}:{RAFT_PORT}, {node.ip}:{API_PORT}\n"
                           for node in self.nodes)
         for node in self.nodes:
@@ -228,6 +236,7 @@ class Cluster:
                 f"name = {node.name}\ndata_dir = {node.data}\ncluster_name = jepsen\n"
                 f"secret = {TOKEN}-too\nadmin_token = {TOKEN}\nfloating_address = {FLOATING}/24\n"
                 f"open_networks = {CLIENT}/32\nlog_size = 65M\nlease_time = 10m\n"
+                "tls_ca = ca.pem\ntls_ca_key = ca.key\n"
                 f"recall_time = 500ms\n[members]\n{members}")
             node.start()
         for server in self.data_servers:
@@ -263,7 +272,8 @@ class Cluster:
             timeout: float = 1) -> tuple[int, Any]:
         """One request. The status is 503 if no answer came."""
         headers = {"Authorization": f"Bearer {TOKEN}", **({"Idempotency-Key": key} if key else {})}
-        with closing(http.client.HTTPConnection(node.ip, API_PORT, timeout=timeout)) as connection:
+        with closing(http.client.HTTPSConnection(node.ip, API_PORT, timeout=timeout,
+                                                 context=self.tls)) as connection:
             try:
                 connection.request(method, path, None if body is None else json.dumps(body),
                                    headers)

@@ -15,4 +15,5 @@ add_subdirectory(control)
 add_subdirectory(ha)
 
 pontoon_program(pontoon-mds main.c pt_plugin pt_control pt_ha)
-target_sources(pontoon-mds PRIVATE config.c config_tls.c daemon.c lookout.c recover.c recover_backup.c recover_owner.c)
+target_sources(pontoon-mds PRIVATE config.c config_tls.c daemon.c lookout.c recover.c recover_backup.c
+               recover_owner.c renewal.c)

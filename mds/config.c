@@ -403,7 +403,7 @@ static struct address own_nfs_of(const struct node_options *model, const struct 
 }
 
 void mds_config_describe_member(const struct mds_config *config, const struct member *member,
-				const char *data_dir, struct buf *out)
+				const char *data_dir, bool with_secrets, struct buf *out)
 {
 	struct mds_config joiner = *config;
 	joiner.joined_id = member->id;
@@ -411,14 +411,16 @@ void mds_config_describe_member(const struct mds_config *config, const struct me
 	joiner.node.founder_count = 0;
 	joiner.node.data_dir = data_dir;
 	joiner.node.own_nfs = own_nfs_of(&config->node, member);
+	tls_config_use_usual_files(&joiner.tls);
 
 	char *text = NULL;
 	size_t len = 0;
 	FILE *file = open_memstream(&text, &len);
 	if (!file)
 		fatal("out of memory");
-	print_text("secret", config->secret, file);
-	print_text("admin_token", config->admin_token, file);
+	print_text("secret", with_secrets ? config->secret : PLACEHOLDER "-as-on-the-others", file);
+	print_text("admin_token",
+		   with_secrets ? config->admin_token : PLACEHOLDER "-as-on-the-others", file);
 	mds_config_print(&joiner, file);
 	if (fclose(file) != 0)
 		fatal("out of memory");

@@ -32,6 +32,7 @@ struct mds_config {
 	bool allow_drills;
 	struct engine_set engines;
 	struct tls_config tls;
+	struct renewal *renewal; /* From renewal_open, which also sets `node.tls`. */
 	struct config_source source;
 };
 
@@ -40,6 +41,6 @@ pt_err mds_config_load(const char *path, struct mds_config *config, struct error
 void mds_config_print(const struct mds_config *config, FILE *out);
 /* Fails if a secret is still the one from the example files. */
 pt_err mds_config_check_secrets(const struct mds_config *config, struct error *error);
-/* The file, secrets included, for a member that joins the cluster of `config`. */
+/* The file for a member that joins the cluster of `config`. The authority is to lie beside it. */
 void mds_config_describe_member(const struct mds_config *config, const struct member *member,
-				const char *data_dir, struct buf *out);
+				const char *data_dir, bool with_secrets, struct buf *out);

@@ -57,6 +57,12 @@ pt_err tls_config_settle(struct tls_config *tls, const char *path, struct error 
 	return place_beside(tls->ca_key, path, error);
 }
 
+void tls_config_use_usual_files(struct tls_config *tls)
+{
+	text_format(tls->ca, sizeof(tls->ca), CERT_AUTHORITY_FILE);
+	text_format(tls->ca_key, sizeof(tls->ca_key), CERT_AUTHORITY_KEY_FILE);
+}
+
 pt_err tls_config_check_files(const struct tls_config *tls, struct error *error)
 {
 	struct cert_pair authority;

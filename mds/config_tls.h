@@ -21,6 +21,8 @@ struct tls_config {
 pt_err tls_config_parse_mode(void *field, const char *key, const char *value, struct error *error);
 /* Fills in the defaults, and makes paths relative to the directory of the file `path`. */
 pt_err tls_config_settle(struct tls_config *tls, const char *path, struct error *error);
+/* Names the files as they are called beside a new mds.conf. */
+void tls_config_use_usual_files(struct tls_config *tls);
 /* Fails if the files that it names are of no use. */
 pt_err tls_config_check_files(const struct tls_config *tls, struct error *error);
 void tls_config_print(const struct tls_config *tls, FILE *out);

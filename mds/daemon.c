@@ -8,6 +8,7 @@
 #include "mds/control/http.h"
 #include "mds/ha/keeper.h"
 #include "mds/lookout.h"
+#include "mds/renewal.h"
 
 #define WATCH_MS LOOKOUT_INTERVAL_MS
 #define STOPPING_WATCH_MS 5
@@ -64,6 +65,7 @@ static void watch(void *arg)
 	struct replica_status raft;
 	replica_status(replica_of(daemon), &raft);
 	daemon->refusal = raft.refusal;
+	renewal_look(daemon->config->renewal, node_mds(daemon->control.node)->core);
 	if (!daemon->stop_by_ms)
 		lookout_look(&daemon->lookout, node_mds(daemon->control.node)->core, &raft,
 			     daemon->config->node.data_dir);
@@ -95,9 +97,9 @@ static void stop_for_good(void *arg)
 }
 
 static void describe_member(const void *config, const struct member *member, const char *data_dir,
-			    struct buf *out)
+			    bool with_secrets, struct buf *out)
 {
-	mds_config_describe_member(config, member, data_dir, out);
+	mds_config_describe_member(config, member, data_dir, with_secrets, out);
 }
 
 static pt_err serve(struct daemon *daemon, struct error *error)
@@ -110,8 +112,8 @@ static pt_err serve(struct daemon *daemon, struct error *error)
 				config->floating_interface, &daemon->keeper, error));
 		node_watch_nfs(node, &keeper_watcher, daemon->keeper);
 	}
-	TRY(http_open(daemon->env, &self->api, control_handle, &daemon->control, &daemon->http,
-		      error));
+	TRY(http_open(daemon->env, &self->api, config->node.tls, control_handle, &daemon->control,
+		      &daemon->http, error));
 	log_info("%s of cluster %s has started, with its API on %s", self->name,
 		 config->cluster_name, address_format(&self->api).text);
 	env_timer_start(daemon->watch, WATCH_MS);

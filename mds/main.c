@@ -5,6 +5,7 @@
 #include "common/env_uv.h"
 #include "mds/daemon.h"
 #include "mds/recover.h"
+#include "mds/renewal.h"
 #include "mds/revival.h"
 
 #define DEFAULT_CONFIG "/etc/pontoon/mds.conf"
@@ -94,8 +95,12 @@ static pt_err run(struct arguments *arguments, struct error *error)
 	if (serves)
 		log_set_format(config.log_format, config.node.self.name);
 	struct env *env = env_uv_new();
-	pt_err err = act(env, arguments, &config, error);
+	struct renewal renewal;
+	pt_err err = renewal_open(&renewal, env, &config, error);
+	if (err == PT_OK)
+		err = act(env, arguments, &config, error);
 	env_uv_free(env);
+	renewal_close(&renewal);
 	return err;
 }
 

@@ -136,6 +136,7 @@ struct core_options node_core_options(const struct node_options *options)
 		.replica = {
 			.dir = options->data_dir,
 			.secret = options->secret,
+			.tls = options->tls,
 			.self = options->self,
 			.release = { PONTOON_VERSION, KV_NEWEST_FORMAT },
 			.founders = options->founders,

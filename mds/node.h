@@ -20,6 +20,7 @@ struct node_options {
 	const char *data_dir;	  /* Made if missing; its parent must exist. */
 	const char *cluster_name; /* Its digest is the cluster's id. */
 	const char *secret;
+	const struct tls_context *tls; /* Or NULL. */
 	struct member self;
 	const struct member *founders;
 	size_t founder_count;

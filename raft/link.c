@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "common/log.h"
+#include "common/tls.h"
 
 #define HELLO_MAGIC "PTRAFT"
 #define PROTOCOL_OLDEST 1
@@ -243,7 +244,12 @@ static size_t take_frames(struct link *link, struct slice input)
 		struct slice frame = slice_of(header + FRAME_HEADER_BYTES, load_u32(header));
 		if (frame.len > (link->stage == READY ? link_max_frame_bytes(link->context)
 						      : MAX_HANDSHAKE_FRAME_BYTES)) {
-			reject(link, "it does not speak the protocol of Pontoon's members");
+			reject(link,
+			       link->stage == AWAIT_HELLO && tls_is_first_byte(header[0])
+				       ? "it tries TLS, which this node does not have. Unless the "
+					 "cluster is moving to TLS, set tls_ca and tls_ca_key here "
+					 "too"
+				       : "it does not speak the protocol of Pontoon's members");
 			break;
 		}
 		if (input.len - used - FRAME_HEADER_BYTES < frame.len)
@@ -284,7 +290,9 @@ static void stream_drained(void *arg)
 static void stream_failed(void *arg, pt_err cause)
 {
 	struct link *link = arg;
-	if (link->stage == AWAIT_PROOF && link->dialed_id)
+	if (tls_fault(link->stream))
+		reject(link, tls_fault(link->stream));
+	else if (link->stage == AWAIT_PROOF && link->dialed_id)
 		reject(link,
 		       "it hung up on our proof. Check that all members have the same secret");
 	else
@@ -331,7 +339,9 @@ struct link *link_dial(struct link_context *context, uint64_t id, const struct a
 {
 	struct link *link = link_new(context, handlers, arg);
 	link->dialed_id = id;
-	link->stream = env_connect(context->env, address, 0, &stream_handlers, link);
+	link->stream = context->tls ? tls_connect(context->env, context->tls, address,
+						  &stream_handlers, link)
+				    : env_connect(context->env, address, 0, &stream_handlers, link);
 	greet(link, purpose);
 	return link;
 }
@@ -340,8 +350,8 @@ struct link *link_accept(struct link_context *context, struct env_stream *stream
 			 const struct link_handlers *handlers, void *arg)
 {
 	struct link *link = link_new(context, handlers, arg);
-	link->stream = stream;
-	env_stream_set_handlers(stream, &stream_handlers, link);
+	link->stream = context->tls ? tls_accept(context->tls, stream) : stream;
+	env_stream_set_handlers(link->stream, &stream_handlers, link);
 	greet(link, LINK_MESSAGES);
 	return link;
 }
@@ -355,6 +365,11 @@ void link_set_handlers(struct link *link, const struct link_handlers *handlers, 
 const struct hello *link_peer(const struct link *link)
 {
 	return &link->peer;
+}
+
+bool link_has_tls(const struct link *link)
+{
+	return tls_is_in_use(link->stream);
 }
 
 size_t link_queued(const struct link *link)

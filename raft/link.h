@@ -26,7 +26,8 @@ struct link_context {
 	/* A node that has proved itself refuses us. */
 	void (*refused)(void *arg, uint64_t by, enum refusal refusal);
 	void *arg;
-	uint64_t quiet_until_ms; /* Failed handshakes repeat, and are not all logged. */
+	uint64_t quiet_until_ms;       /* Failed handshakes repeat, and are not all logged. */
+	const struct tls_context *tls; /* Or NULL. */
 };
 
 struct link;
@@ -52,6 +53,7 @@ void link_close(struct link *link);
 const struct hello *link_peer(const struct link *link);
 void link_send(struct link *link, struct slice frame);
 size_t link_queued(const struct link *link);
+bool link_has_tls(const struct link *link);
 
 static inline size_t link_max_frame_bytes(const struct link_context *context)
 {

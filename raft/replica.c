@@ -116,6 +116,7 @@ static void init_links(struct replica *r, const struct replica_options *options)
 						    .address = options->self.peer,
 						    .release = options->release },
 					  .secret = text_copy(options->secret),
+					  .tls = options->tls,
 					  .admit = peers_admit,
 					  .refused = peers_refused,
 					  .arg = r };
@@ -355,5 +356,7 @@ void replica_status(const struct replica *r, struct replica_status *status)
 						    : transport_peer(r->transport, seat->member.id);
 		if (hello)
 			status->members[i].release = hello->release;
+		status->members[i].in_the_clear =
+			transport_is_in_the_clear(r->transport, seat->member.id);
 	}
 }

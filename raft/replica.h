@@ -56,10 +56,13 @@ struct replica_hooks {
 	void (*install)(void *arg, const char *path, replica_done *done, void *done_arg);
 };
 
+struct tls_context;
+
 struct replica_options {
 	const char *dir; /* For the log and checkpoints in transit; it must exist. */
 	uint8_t cluster_id[REPLICA_CLUSTER_ID_BYTES];
-	const char *secret; /* Members prove to each other that they know it. */
+	const char *secret;	       /* Members prove to each other that they know it. */
+	const struct tls_context *tls; /* Or NULL. It must outlive the replica. */
 	struct member self;
 	struct release_info release;
 	/* Used only when the log is new: all founders, this node too, in the same order on each.
@@ -108,6 +111,7 @@ struct member_status {
 	uint64_t applied_index; /* As last heard. */
 	bool behind;		/* It answers, but has long failed to apply what has committed. */
 	struct release_info release; /* All zeros without a connection to it. */
+	bool in_the_clear;	     /* Our connection to it has no TLS. */
 };
 
 /* This node's own picture, which needs no leader. */

@@ -234,6 +234,12 @@ const struct hello *transport_peer(const struct transport *transport, uint64_t i
 	return link ? link_peer(link) : NULL;
 }
 
+bool transport_is_in_the_clear(const struct transport *transport, uint64_t id)
+{
+	const struct link *link = ready_link(transport, id);
+	return link && !link_has_tls(link);
+}
+
 bool transport_has_room(const struct transport *transport, uint64_t id)
 {
 	const struct link *link = ready_link(transport, id);

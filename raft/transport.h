@@ -33,5 +33,7 @@ void transport_isolate(struct transport *transport, uint64_t ms);
 void transport_send(struct transport *transport, uint64_t to, struct slice message);
 /* NULL without a connection. */
 const struct hello *transport_peer(const struct transport *transport, uint64_t id);
+/* Whether there is a connection, and it is without TLS. */
+bool transport_is_in_the_clear(const struct transport *transport, uint64_t id);
 /* Whether there is a connection, with little queued. */
 bool transport_has_room(const struct transport *transport, uint64_t id);

@@ -263,7 +263,12 @@ static pt_err gather_status(struct api *api, struct call *call, json_t **best, s
 	call->answers = 0;
 	for (size_t i = 0; i < endpoints->count && !has(*best, "serving"); i++) {
 		size_t index = (first + i) % endpoints->count;
+		char leader[API_URL_SIZE];
 		pt_err err = attempt(api, call, endpoints->urls[index], error);
+		/* A node that does not know our token yet sends us on. */
+		memcpy(leader, call->exchange.redirect, sizeof(leader));
+		if (err == PT_WAIT && leader[0])
+			err = attempt(api, call, leader, error);
 		if (err == PT_WAIT)
 			continue;
 		TRY(err);
@@ -320,6 +325,17 @@ pt_err api_status(struct api *api, json_t **status, struct error *error)
 		return PT_OK;
 	return error_set(error, PT_ERR_UNREACHABLE, "no metadata server answers (%s)",
 			 call.cause.message);
+}
+
+pt_err api_ask_node(struct api *api, const char *endpoint, const char *path, json_t **reply,
+		    struct error *error)
+{
+	struct call call = new_call("GET", path, api->options.timeout_ms);
+	call.attempt_ms = 2 * FIRST_ATTEMPT_MS;
+	pt_err err = attempt(api, &call, endpoint, error);
+	*reply = call.exchange.reply;
+	return err == PT_WAIT ? error_set(error, PT_ERR_UNREACHABLE, "%s", call.cause.message)
+			      : err;
 }
 
 bool api_leader_nfs(struct api *api, struct address *address)

@@ -45,6 +45,10 @@ pt_err api_call(struct api *api, const char *method, const char *path, const jso
  * settles for another node's view. PT_ERR_UNREACHABLE if no node answers. */
 pt_err api_status(struct api *api, json_t **status, struct error *error);
 
+/* One GET, to one node. */
+pt_err api_ask_node(struct api *api, const char *endpoint, const char *path, json_t **reply,
+		    struct error *error);
+
 /* Asks each node once, briefly, for the address on which the leader alone serves NFS. */
 bool api_leader_nfs(struct api *api, struct address *address);
 

@@ -78,8 +78,10 @@ static void set_options(CURL *curl, const struct api_options *options,
 	curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(exchange->timeout_ms, 1));
 	if (exchange->body)
 		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, exchange->body);
-	if (options->ca[0])
+	if (options->ca[0]) {
 		curl_easy_setopt(curl, CURLOPT_CAINFO, options->ca);
+		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL); /* Or the system's would count too. */
+	}
 	if (is_loopback(exchange->endpoint)) /* A proxy's loopback is not ours. */
 		curl_easy_setopt(curl, CURLOPT_PROXY, "");
 }
@@ -97,6 +99,10 @@ static pt_err explain_failure(CURLcode code, const char *endpoint, struct error 
 	case CURLE_SSL_CACERT_BADFILE:
 		return error_set(error, PT_ERR_ACCESS,
 				 "cannot verify the certificate of %s; check `ca` in client.conf",
+				 endpoint);
+	case CURLE_SSL_CONNECT_ERROR:
+		return error_set(error, PT_ERR_UNREACHABLE,
+				 "%s does not answer with TLS; if it runs without, use http://",
 				 endpoint);
 	default:
 		return error_set(error, PT_ERR_DISCONNECTED, "%s: %s", endpoint,

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "mds/control/control.h"
+#include "mds/control/tokens.h"
 #include "mds/fs/objective.h"
 
 #define DIGEST_BYTES 32
@@ -14,6 +15,12 @@ struct control_call {
 	struct request request; /* Started only for routes that the leader runs. */
 	struct control *control;
 	const struct call_route *route;
+	struct control_origin origin;
+	struct token caller; /* Without a role on a public route. */
+	struct {
+		char *text;	      /* NULL if it is not for the audit log. */
+		uint64_t id, time_ms; /* Of its entry, once it has one. */
+	} audit;
 	char *name, *inner_name; /* What the route's two "*" matched, unescaped; or NULL. */
 	json_t *query;		 /* An object of unescaped strings, which may not be UTF-8. */
 	json_t *body;		 /* An object, for routes that change something. */
@@ -57,6 +64,8 @@ call_handler list_dependents, check_protection, prefetch_tree, get_scrub, start_
 call_handler list_settings, set_settings;
 call_handler list_members, get_member, get_member_config, add_member, remove_member;
 call_handler transfer_leader;
+call_handler list_tokens, create_token, revoke_token, list_audit;
+call_handler get_certificate, renew_certificates;
 call_handler list_clients, get_client, evict_client, list_locks, list_lock_waits;
 call_handler list_ops, list_jobs, list_events;
 call_handler list_backups, create_backup, get_backup_part, release_backup, purge_leftovers;
@@ -69,6 +78,11 @@ pt_err rehearsal_admit(const struct control *control, call_handler *change, stru
 
 /* Responds to a call whose handler, under ROUTE_NO_TASK, returned PT_WAIT. */
 void call_conclude(struct control_call *call);
+
+/* Adds the token itself to the reply of create_token, once its receipt is made. */
+void token_disclose(struct control_call *call);
+/* Adds "tls", and the warnings that go with it, to the reply of get_status. */
+void status_add_tls(const struct control_call *call, const struct replica_status *raft);
 
 /* admin_restore, to the body's "to" or else to `own_path`, and by its "replace". It replies. */
 pt_err restore_as_asked(struct control_call *call, const struct inode *source, const char *own_path,
@@ -98,10 +112,10 @@ json_t *schedules_to_json(struct task *task, const struct volume *volume);
 /* What is in force for the inode. */
 json_t *objective_to_json(struct task *task, const struct volume *volume,
 			  const struct inode *inode);
-json_t *member_to_json(const struct member_status *status);
+json_t *member_to_json(const struct control_call *call, const struct member_status *status);
 /* Whether it answers, and is near enough to the leader to be needed for commits. */
 bool member_keeps_up(const struct replica_status *raft, const struct member_status *member);
-json_t *member_api_url(const struct member *member);
+json_t *member_api_url(const struct control_call *call, const struct member *member);
 
 /* A data server, as the API shows it. Only a serving node knows its state. */
 json_t *server_to_json(const struct control *control, struct task *task,
@@ -114,6 +128,8 @@ char *unescape(const char *text, size_t len, bool plus_is_space);
 /* NULL if malformed. */
 json_t *query_parse(const char *query);
 
+/* How deeply the text nests, if it is JSON. */
+size_t json_text_depth(struct slice text);
 /* Refuses any field that is not in `known`, which ends with NULL. */
 pt_err fields_check(json_t *object, const char *const *known, struct error *error);
 /* The field must be there, and fit. */

@@ -1,10 +1,12 @@
 /* control.c: routes a request, checks its token, and runs it here or sends it to the leader. */
-#include <openssl/crypto.h>
+#include <inttypes.h>
 #include <openssl/sha.h>
-#include <strings.h>
 
-#include "mds/control/call.h"
+#include "common/log.h"
+#include "common/tls.h"
+#include "mds/control/audit.h"
 #include "mds/control/ongoing.h"
+#include "mds/control/rights.h"
 #include "mds/core/receipts.h"
 
 #define MAX_KEY_BYTES 128
@@ -14,9 +16,13 @@ enum route_flag {
 	ROUTE_ANY_NODE = 2, /* Answered at once, with no task. */
 	ROUTE_MUTATES = 4,  /* Takes a body, and an idempotency key. */
 	ROUTE_CREATES = 8,
-	ROUTE_NO_TASK = 16, /* Run by the leader, but may outlast its leadership. */
-	ROUTE_LONG = 32,    /* May take a while, so a retry is told how far it has come. */
-	ROUTE_BARE = 64,    /* Its body may be left out. */
+	ROUTE_NO_TASK = 16,    /* Run by the leader, but may outlast its leadership. */
+	ROUTE_LONG = 32,       /* May take a while, so a retry is told how far it has come. */
+	ROUTE_BARE = 64,       /* Its body may be left out. */
+	ROUTE_PLAIN = 1 << 16, /* For a load balancer: answered without TLS too. */
+	ROUTE_BEYOND_STORE = 1 << 17, /* So its audit entry is committed before it acts. */
+	ROUTE_AUDITED = 1 << 18,      /* Though it changes nothing. */
+	ROUTE_UNAUDITED = 1 << 19,    /* It is polled, and only hurries what would happen anyway. */
 };
 
 struct call_route {
@@ -26,10 +32,11 @@ struct call_route {
 	unsigned flags;
 };
 
+/* A route that is not public is for admins alone, unless rights.c lists its handler. */
 static const struct call_route routes[] = {
-	{ "GET", "/healthz", get_health, ROUTE_PUBLIC | ROUTE_ANY_NODE },
+	{ "GET", "/healthz", get_health, ROUTE_PUBLIC | ROUTE_ANY_NODE | ROUTE_PLAIN },
 	{ "GET", "/metrics", get_metrics, ROUTE_PUBLIC | ROUTE_ANY_NODE },
-	{ "GET", "/v1/leader", get_leader, ROUTE_PUBLIC | ROUTE_ANY_NODE },
+	{ "GET", "/v1/leader", get_leader, ROUTE_PUBLIC | ROUTE_ANY_NODE | ROUTE_PLAIN },
 	{ "GET", "/v1/status", get_status, ROUTE_ANY_NODE },
 	{ "GET", "/v1/volumes", list_volumes, 0 },
 	{ "POST", "/v1/volumes", create_volume, ROUTE_MUTATES | ROUTE_CREATES },
@@ -73,7 +80,8 @@ static const struct call_route routes[] = {
 	{ "DELETE", "/v1/objectives", unset_objective, ROUTE_MUTATES },
 	{ "GET", "/v1/data-servers/*/dependents", list_dependents, 0 },
 	{ "GET", "/v1/protection", check_protection, 0 },
-	{ "POST", "/v1/protection", check_protection, ROUTE_MUTATES | ROUTE_BARE },
+	{ "POST", "/v1/protection", check_protection,
+	  ROUTE_MUTATES | ROUTE_BARE | ROUTE_UNAUDITED },
 	{ "POST", "/v1/prefetch", prefetch_tree, ROUTE_MUTATES },
 	{ "GET", "/v1/scrub", get_scrub, 0 },
 	{ "POST", "/v1/scrub", start_scrub, ROUTE_MUTATES | ROUTE_BARE },
@@ -102,11 +110,17 @@ static const struct call_route routes[] = {
 	{ "GET", "/v1/drills/*", get_drill, 0 },
 	{ "POST", "/v1/drills/*/rounds", run_drill_round, ROUTE_MUTATES | ROUTE_BARE | ROUTE_LONG },
 	{ "POST", "/v1/drills/*/end", end_drill, ROUTE_MUTATES },
+	{ "GET", "/v1/tokens", list_tokens, 0 },
+	{ "POST", "/v1/tokens", create_token, ROUTE_MUTATES | ROUTE_CREATES },
+	{ "DELETE", "/v1/tokens/*", revoke_token, ROUTE_MUTATES },
+	{ "GET", "/v1/audit", list_audit, 0 },
+	{ "GET", "/v1/certificate", get_certificate, ROUTE_ANY_NODE },
+	{ "POST", "/v1/certificate/renew", renew_certificates, ROUTE_MUTATES | ROUTE_BARE },
 	{ "GET", "/v1/members", list_members, 0 },
-	{ "POST", "/v1/members", add_member, ROUTE_MUTATES | ROUTE_CREATES },
+	{ "POST", "/v1/members", add_member, ROUTE_MUTATES | ROUTE_CREATES | ROUTE_BEYOND_STORE },
 	{ "GET", "/v1/members/*", get_member, 0 },
-	{ "DELETE", "/v1/members/*", remove_member, ROUTE_MUTATES },
-	{ "GET", "/v1/members/*/config", get_member_config, 0 },
+	{ "DELETE", "/v1/members/*", remove_member, ROUTE_MUTATES | ROUTE_BEYOND_STORE },
+	{ "GET", "/v1/members/*/config", get_member_config, ROUTE_AUDITED },
 	{ "POST", "/v1/leader/transfer", transfer_leader, ROUTE_MUTATES | ROUTE_NO_TASK },
 };
 
@@ -143,6 +157,7 @@ static const char *title_of(unsigned status)
 		{ 401, "Unauthorized" },       { 404, "Not Found" },
 		{ 405, "Method Not Allowed" }, { 409, "Conflict" },
 		{ 413, "Content Too Large" },  { 422, "Unprocessable Content" },
+		{ 403, "Forbidden" },
 	};
 	for (size_t i = 0; i < ARRAY_LEN(titles); i++)
 		if (titles[i].status == status)
@@ -188,6 +203,10 @@ static void conclude(struct control_call *call, const char *header, const char *
 		put_json(&call->text, call->reply);
 	else
 		response.content_type = "text/plain; version=0.0.4; charset=utf-8";
+	if (response.status == 401) {
+		response.header = "WWW-Authenticate";
+		response.header_value = "Bearer";
+	}
 	if (response.status == 503) {
 		response.header = "Retry-After";
 		response.header_value = "1";
@@ -204,6 +223,7 @@ static void conclude(struct control_call *call, const char *header, const char *
 	free(call->name);
 	free(call->inner_name);
 	free(call->key);
+	free(call->audit.text);
 	free(call);
 }
 
@@ -248,14 +268,52 @@ static pt_err run_handler(struct control_call *call)
 	return err;
 }
 
-static pt_err step(struct task *task)
+static pt_err refuse_token(struct control_call *call, bool was_given)
 {
-	struct control_call *call = CONTAINER_OF(task, struct control_call, request.task);
-	struct slice receipt;
-	/* In every step: a retry may have overtaken this request while it waited. */
-	if (call->key && !call->decided && receipt_get(task, slice_of_text(call->key), &receipt))
-		return replay(call, receipt);
+	call->status = 401;
+	return error_set(&call->error, PT_ERR_ACCESS, "%s",
+			 was_given ? "the token is not this cluster's, or was revoked; check "
+				     "`token` in client.conf"
+				   : "this needs a token: set `token` in client.conf, or send "
+				     "`Authorization: Bearer TOKEN`");
+}
+
+static pt_err forbid(struct control_call *call)
+{
+	log_info("a request was refused: %s", call->error.message);
+	call->status = 403;
+	return call->error.code;
+}
+
+/* In every step, so that nothing commits for a token after its revocation has. */
+static pt_err check_caller(struct control_call *call)
+{
+	if (token_is_revoked(&call->request.task, &call->caller))
+		return refuse_token(call, true);
+	return rights_check_stored(call, call->route->handle, &call->error) == PT_OK ? PT_OK
+										     : forbid(call);
+}
+
+/* A request has an entry from the first commit that holds any of its work. */
+static void audit_step(struct control_call *call, pt_err err)
+{
+	bool wrote = txn_mark(call->request.task.txn) != 0;
+	if (err == PT_OK || call->decided)
+		audit_note(call, AUDIT_DONE);
+	else if (err != PT_WAIT && (wrote || call->audit.id))
+		audit_note(call, AUDIT_FAILED);
+	else if (wrote && !call->audit.id)
+		audit_note(call, AUDIT_BEGUN);
+}
+
+static pt_err act(struct control_call *call)
+{
+	struct task *task = &call->request.task;
 	bool was_decided = call->decided;
+	if (call->route->flags & ROUTE_BEYOND_STORE && !call->audit.id) {
+		audit_note(call, AUDIT_BEGUN);
+		return task_yield(task);
+	}
 	pt_err err = run_handler(call);
 	if (call->ongoing && txn_mark(task->txn))
 		ongoing_advance(call->ongoing);
@@ -263,6 +321,26 @@ static pt_err step(struct task *task)
 		keep_receipt(call);
 	else if (err != PT_OK && err != PT_WAIT)
 		task_undo(task);
+	if (call->audit.text && !was_decided)
+		audit_step(call, err);
+	return err;
+}
+
+static pt_err step(struct task *task)
+{
+	struct control_call *call = CONTAINER_OF(task, struct control_call, request.task);
+	struct slice receipt;
+	if (!call->decided && check_caller(call) != PT_OK) {
+		if (call->audit.id)
+			audit_note(call, AUDIT_FAILED);
+		return call->error.code;
+	}
+	/* In every step: a retry may have overtaken this request while it waited. */
+	bool is_repeat = call->key && !call->decided &&
+			 receipt_get(task, slice_of_text(call->key), &receipt);
+	pt_err err = is_repeat ? replay(call, receipt) : act(call);
+	if (err == PT_OK && call->route->handle == create_token)
+		token_disclose(call);
 	return err;
 }
 
@@ -284,21 +362,6 @@ static void finish(struct task *task, bool confirmed)
 }
 
 static const struct task_ops call_ops = { .step = step, .finish = finish };
-
-/* Digests are compared, so that the time taken does not tell the token's length either. */
-static bool is_authorized(const struct control *control, const char *authorization)
-{
-	static const char scheme[] = "Bearer ";
-	uint8_t given[DIGEST_BYTES], wanted[DIGEST_BYTES];
-	if (!authorization || strncasecmp(authorization, scheme, strlen(scheme)) != 0)
-		return false;
-	const char *token = authorization + strlen(scheme);
-	token += strspn(token, " ");
-	return token[0] && SHA256((const uint8_t *)token, strlen(token), given) &&
-	       SHA256((const uint8_t *)control->admin_token, strlen(control->admin_token),
-		      wanted) &&
-	       CRYPTO_memcmp(given, wanted, DIGEST_BYTES) == 0;
-}
 
 /* `names` gets what each "*" matched, still escaped. */
 static bool path_matches(const char *pattern, const char *target, struct slice names[2])
@@ -360,11 +423,10 @@ static pt_err read_change(struct control_call *call, const struct control_reques
 {
 	json_error_t problem = { .text = "it is empty" };
 	const char *key = request->idempotency_key;
-	if (request->body.len > CONTROL_MAX_BODY_BYTES) {
-		call->status = 413;
-		return error_set(&call->error, PT_ERR_TOO_BIG, "the body may have at most %u KiB",
-				 (unsigned)(CONTROL_MAX_BODY_BYTES / KIB));
-	}
+	if (json_text_depth(request->body) > CONTROL_MAX_BODY_DEPTH)
+		return error_set(&call->error, PT_ERR_TOO_BIG,
+				 "the body's JSON may nest at most %d deep",
+				 CONTROL_MAX_BODY_DEPTH);
 	if (request->body.len > 0)
 		call->body = json_loadb((const char *)request->body.data, request->body.len,
 					JSON_REJECT_DUPLICATES, &problem);
@@ -378,7 +440,10 @@ static pt_err read_change(struct control_call *call, const struct control_reques
 	if (!key[0] || strlen(key) > MAX_KEY_BYTES)
 		return error_set(&call->error, PT_ERR_INVALID,
 				 "an Idempotency-Key has from 1 to %d bytes", MAX_KEY_BYTES);
-	call->key = text_copy(key);
+	/* Each token has keys of its own, so that none can replay or block another's request. */
+	char own[MAX_KEY_BYTES + 32];
+	text_format(own, sizeof(own), "\n%" PRIu64 "\n%s", call->caller.id, key);
+	call->key = text_copy(call->caller.id ? own : key);
 	take_fingerprint(call, request);
 	return PT_OK;
 }
@@ -393,10 +458,10 @@ static void send_to_leader(struct control_call *call, const char *target)
 		if (member->id != raft.leader_id || member->id == self->id ||
 		    raft.members[i].role == MEMBER_UNREACHABLE)
 			continue;
-		size_t size = sizeof("http://") + sizeof(struct address_text) + strlen(target);
+		size_t size = sizeof("https://") + sizeof(struct address_text) + strlen(target);
 		char *location = mem_alloc(size);
-		text_format(location, size, "http://%s%s", address_format(&member->api).text,
-			    target);
+		text_format(location, size, "http%s://%s%s", call->origin.has_tls ? "s" : "",
+			    address_format(&member->api).text, target);
 		call->status = 307;
 		error_set(&call->error, PT_ERR_NOT_LEADER, "%s is the leader", member->name);
 		conclude(call, "Location", location);
@@ -409,12 +474,50 @@ static void send_to_leader(struct control_call *call, const char *target)
 	conclude(call, NULL, NULL);
 }
 
+static bool is_dry_run(const struct control_call *call)
+{
+	return call->route->handle == set_objective &&
+	       json_is_true(json_object_get(call->body, "dry_run"));
+}
+
+/* It needs nothing stored, so it comes before a receipt is looked for. */
+static pt_err read_and_judge(struct control_call *call, const struct control_request *request)
+{
+	unsigned flags = call->route->flags;
+	if (request->is_too_big || request->body.len > CONTROL_MAX_BODY_BYTES) {
+		call->status = 413;
+		return error_set(&call->error, PT_ERR_TOO_BIG, "the body may have at most %u KiB",
+				 (unsigned)(CONTROL_MAX_BODY_BYTES / KIB));
+	}
+	bool is_change = strcmp(call->route->method, "GET") != 0;
+	if (!(flags & ROUTE_PUBLIC) &&
+	    rights_check_role(call, call->route->handle, is_change, &call->error) != PT_OK)
+		return forbid(call);
+	TRY(read_target(call, request->target));
+	if (flags & ROUTE_MUTATES)
+		TRY(read_change(call, request));
+	if (!(flags & ROUTE_PUBLIC) &&
+	    rights_check_volumes(call, call->route->handle, &call->error) != PT_OK)
+		return forbid(call);
+	if ((is_change || flags & ROUTE_AUDITED) && !(flags & ROUTE_UNAUDITED) && !is_dry_run(call))
+		audit_describe(call, request->method, request->target);
+	return PT_OK;
+}
+
+static void run_without_task(struct control_call *call)
+{
+	if (!core_is_serving(node_mds(call->control->node)->core))
+		error_set(&call->error, PT_ERR_NOT_LEADER, "%s stopped leading; repeat the request",
+			  call->control->options->self.name);
+	else if (run_handler(call) == PT_WAIT)
+		return;
+	conclude(call, NULL, NULL);
+}
+
 static void dispatch(struct control_call *call, const struct control_request *request)
 {
 	struct mds *mds = node_mds(call->control->node);
-	pt_err err = read_target(call, request->target);
-	if (err == PT_OK && call->route->flags & ROUTE_MUTATES)
-		err = read_change(call, request);
+	pt_err err = read_and_judge(call, request);
 	if (err == PT_OK && call->route->flags & ROUTE_MUTATES)
 		err = rehearsal_admit(call->control, call->route->handle, &call->error);
 	if (err != PT_OK) {
@@ -429,9 +532,37 @@ static void dispatch(struct control_call *call, const struct control_request *re
 		conclude(call, NULL, NULL);
 	} else if (!(call->route->flags & ROUTE_NO_TASK)) {
 		request_start(mds, &call->request, &call_ops);
-	} else if (run_handler(call) != PT_WAIT) {
-		conclude(call, NULL, NULL);
+	} else if (call->audit.text) {
+		audit_announce(call, run_without_task);
+	} else {
+		run_without_task(call);
 	}
+}
+
+static pt_err check_tls(struct control_call *call)
+{
+	const struct node_options *options = call->control->options;
+	if (!call->origin.is_exposed || !options->tls || options->tls->optional ||
+	    (call->route && call->route->flags & ROUTE_PLAIN))
+		return PT_OK;
+	return error_set(
+		&call->error, PT_ERR_INVALID,
+		"%s requires TLS: use https://%s, and name the cluster's " CERT_AUTHORITY_FILE
+		" as `ca` in client.conf",
+		options->self.name, address_format(&options->self.api).text);
+}
+
+/* PT_ERR_NOT_LEADER if only the leader can tell. */
+static pt_err identify_caller(struct control_call *call, const char *authorization)
+{
+	struct core *core = node_mds(call->control->node)->core;
+	if (call->route && call->route->flags & ROUTE_PUBLIC)
+		return PT_OK;
+	enum token_verdict verdict =
+		token_authenticate(core, call->control->admin_token, authorization, &call->caller);
+	if (verdict == TOKEN_TOO_NEW && !core_is_serving(core))
+		return PT_ERR_NOT_LEADER;
+	return verdict == TOKEN_GOOD ? PT_OK : refuse_token(call, authorization != NULL);
 }
 
 void control_handle(void *control, const struct control_request *request, control_respond *respond,
@@ -442,16 +573,15 @@ void control_handle(void *control, const struct control_request *request, contro
 	call->control = control;
 	call->respond = respond;
 	call->arg = arg;
+	call->origin = request->origin;
 	call->route = find_route(request, allowed, sizeof(allowed));
-	bool is_public = call->route && call->route->flags & ROUTE_PUBLIC;
-	if (!is_public && !is_authorized(control, request->authorization)) {
-		call->status = 401;
-		error_set(&call->error, PT_ERR_ACCESS, "%s",
-			  request->authorization
-				  ? "the token is not this cluster's; check `token` in client.conf"
-				  : "this needs a token: set `token` in client.conf, or send "
-				    "`Authorization: Bearer TOKEN`");
-		conclude(call, "WWW-Authenticate", "Bearer");
+	pt_err err = check_tls(call);
+	if (err == PT_OK)
+		err = identify_caller(call, request->authorization);
+	if (err == PT_ERR_NOT_LEADER) {
+		send_to_leader(call, request->target);
+	} else if (err != PT_OK) {
+		conclude(call, NULL, NULL);
 	} else if (call->route) {
 		dispatch(call, request);
 	} else if (allowed[0]) {

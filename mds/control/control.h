@@ -18,10 +18,11 @@ struct control {
 	const char *admin_token;
 	/* Optional. Appends the mds.conf with which `member` joins this cluster. */
 	void (*describe_member)(const void *arg, const struct member *member, const char *data_dir,
-				struct buf *out);
+				bool with_secrets, struct buf *out);
 	const void *arg;
 	const struct drill_hooks *drill_hooks; /* NULL unless this node allows drills. */
 	const struct census *census;	       /* Without one, metrics lack what it gathers. */
+	uint64_t audit_entries_kept;	       /* 0 but in tests. */
 
 	struct control_call *handing_over; /* Private, as is the rest. */
 	struct ongoing *ongoing;

@@ -48,6 +48,25 @@ json_t *query_parse(const char *query)
 	return object;
 }
 
+size_t json_text_depth(struct slice text)
+{
+	size_t depth = 0, deepest = 0;
+	bool quoted = false;
+	for (size_t i = 0; i < text.len; i++) {
+		uint8_t byte = text.data[i];
+		if (byte == '"')
+			quoted = !quoted;
+		else if (quoted)
+			i += byte == '\\';
+		else if (byte == '[' || byte == '{')
+			depth++;
+		else if ((byte == ']' || byte == '}') && depth > 0)
+			depth--;
+		deepest = MAX(deepest, depth);
+	}
+	return deepest;
+}
+
 pt_err fields_check(json_t *object, const char *const *known, struct error *error)
 {
 	const char *key;

@@ -1,89 +1,133 @@
 #include "mds/control/http.h"
 
-#include <errno.h>
 #include <microhttpd.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
 #include "common/address_socket.h"
+#include "common/config.h"
 #include "common/env_uv.h"
+#include "mds/control/http_doorway.h"
 
-#define MAX_CONNECTIONS 256
+#define MAX_CONNECTIONS 1024		   /* The doorway lets fewer in. */
 #define CONNECTION_MEMORY_BYTES (48 * KIB) /* Bounds the headers. */
 /* For a whole request and its response, so that sending slowly does not keep a connection. */
 #define EXCHANGE_LIMIT_MS 30000
+/* The library cannot answer in the middle of a chunked body. Past this it hangs up instead. */
+#define MAX_SKIPPED_BYTES MIB
+#define TLS_VERSIONS "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 
-struct http {
-	struct env *env;
+/* One of the library's daemons. It has one certificate or none, so a renewal starts another, and
+ * the old one stays until its connections have ended. */
+struct server {
+	LIST_ENTRY(server) link;
+	struct http *http;
 	struct MHD_Daemon *daemon;
 	uv_poll_t poll; /* On the daemon's epoll descriptor. */
 	struct env_timer *timer;
-	control_handler *handle; /* NULL while closing. */
+	uint64_t issue; /* Of its certificate; 0 for plain HTTP. */
+	size_t connections;
+};
+
+struct http {
+	struct env *env;
+	const struct tls_context *tls;
+	struct doorway *doorway;
+	LIST_HEAD(, server) servers;
+	const struct entrance *entering; /* Until the library has taken it. */
+	control_handler *handle;	 /* NULL while closing. */
 	void *arg;
 };
 
 struct connection {
-	int fd;
+	struct entrance entrance;
 	struct env_timer *limit;
+	bool has_unread_body;
 };
 
 struct exchange {
-	struct http *http;
+	struct server *server;
 	struct MHD_Connection *connection;
 	char *target;
 	struct buf body;
+	uint64_t body_bytes; /* Also those that were not kept. */
 	bool headers_seen, handed_over, suspended;
 	unsigned status;
 	struct MHD_Response *response;
 };
 
+static void on_server_closed(uv_handle_t *poll)
+{
+	free(CONTAINER_OF(poll, struct server, poll));
+}
+
+static void server_close(struct server *server)
+{
+	LIST_REMOVE(server, link);
+	uv_close((uv_handle_t *)&server->poll, on_server_closed);
+	MHD_stop_daemon(server->daemon);
+	env_timer_free(server->timer);
+}
+
 static void run_daemon(void *arg)
 {
-	struct http *http = arg;
+	struct server *server = arg;
 	MHD_UNSIGNED_LONG_LONG delay_ms;
-	env_timer_stop(http->timer);
-	MHD_run(http->daemon);
-	if (!env_timer_is_started(http->timer) &&
-	    MHD_get_timeout(http->daemon, &delay_ms) == MHD_YES)
-		env_timer_start(http->timer, delay_ms);
+	env_timer_stop(server->timer);
+	MHD_run(server->daemon);
+	if (server->issue && server->issue != server->http->tls->issues && !server->connections)
+		server_close(server);
+	else if (!env_timer_is_started(server->timer) &&
+		 MHD_get_timeout(server->daemon, &delay_ms) == MHD_YES)
+		env_timer_start(server->timer, delay_ms);
 }
 
 static void on_readable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
 {
-	run_daemon(CONTAINER_OF(poll, struct http, poll));
+	run_daemon(CONTAINER_OF(poll, struct server, poll));
 }
 
 static void cut_connection(void *arg)
 {
 	const struct connection *connection = arg;
-	shutdown(connection->fd, SHUT_RDWR);
+	shutdown(connection->entrance.fd, SHUT_RDWR);
 }
 
-static void on_connection(void *arg, struct MHD_Connection *handle, void **context,
+static void on_connection(void *arg, struct MHD_Connection *handle UNUSED, void **context,
 			  enum MHD_ConnectionNotificationCode event)
 {
-	struct http *http = arg;
+	struct server *server = arg;
+	struct http *http = server->http;
 	struct connection *connection = *context;
 	if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-		*context = connection = mem_alloc(sizeof(*connection));
-		connection->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)
-					 ->connect_fd;
+		INVARIANT(http->entering);
+		*context = connection = mem_zalloc(sizeof(*connection));
+		connection->entrance = *http->entering;
 		connection->limit = env_timer_new(http->env, cut_connection, connection);
 		env_timer_start(connection->limit, EXCHANGE_LIMIT_MS);
+		http->entering = NULL;
+		server->connections++;
 	} else if (connection) {
+		if (connection->has_unread_body)
+			doorway_linger(http->doorway, connection->entrance.fd);
 		env_timer_free(connection->limit);
 		free(connection);
 		*context = NULL;
-		/* At the limit the daemon stops accepting, and starts again only in its next run.
-		 */
-		env_timer_start(http->timer, 0);
+		server->connections--;
+		doorway_leave(http->doorway);
 	}
+}
+
+static struct connection *connection_of(struct MHD_Connection *handle)
+{
+	return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 /* The only callback that sees the target before it is unescaped. */
 static void *begin_exchange(void *arg, const char *target, struct MHD_Connection *connection)
 {
 	struct exchange *exchange = mem_zalloc(sizeof(*exchange));
-	exchange->http = arg;
+	exchange->server = arg;
 	exchange->connection = connection;
 	exchange->target = text_copy(target ? target : "");
 	return exchange;
@@ -96,8 +140,7 @@ static void end_exchange(void *arg UNUSED, struct MHD_Connection *handle, void *
 	if (!exchange)
 		return;
 	INVARIANT(!exchange->suspended);
-	const struct connection *connection =
-		MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+	const struct connection *connection = connection_of(handle);
 	if (connection)
 		env_timer_start(connection->limit, EXCHANGE_LIMIT_MS);
 	if (exchange->response)
@@ -123,7 +166,7 @@ static void respond(void *arg, const struct control_response *response)
 	if (exchange->suspended) {
 		exchange->suspended = false;
 		MHD_resume_connection(exchange->connection);
-		env_timer_start(exchange->http->timer, 0);
+		env_timer_start(exchange->server->timer, 0);
 	}
 }
 
@@ -134,15 +177,20 @@ static const char *header(const struct exchange *exchange, const char *name)
 
 static void hand_over(struct exchange *exchange, const char *method)
 {
+	const struct entrance *entrance = &connection_of(exchange->connection)->entrance;
 	struct control_request request = {
 		.method = method,
 		.target = exchange->target,
 		.authorization = header(exchange, "Authorization"),
 		.idempotency_key = header(exchange, "Idempotency-Key"),
 		.body = buf_slice(&exchange->body),
+		.is_too_big = exchange->body_bytes > CONTROL_MAX_BODY_BYTES,
+		.origin = { .address = entrance->peer,
+			    .has_tls = entrance->has_tls,
+			    .is_exposed = !entrance->has_tls && !entrance->is_local },
 	};
 	exchange->handed_over = true;
-	exchange->http->handle(exchange->http->arg, &request, respond, exchange);
+	exchange->server->http->handle(exchange->server->http->arg, &request, respond, exchange);
 }
 
 /* Called for the headers, for each piece of the body, at its end, and again after a resume. */
@@ -153,16 +201,23 @@ static enum MHD_Result on_request(void *arg UNUSED, struct MHD_Connection *conne
 {
 	struct exchange *exchange = *context;
 	if (!exchange->headers_seen) {
+		const char *length = header(exchange, "Content-Length");
+		uint64_t announced;
 		exchange->headers_seen = true;
-		return MHD_YES;
+		if (!length || !parse_number(length, &announced) ||
+		    announced <= CONTROL_MAX_BODY_BYTES)
+			return MHD_YES;
+		exchange->body_bytes = announced;
+		connection_of(connection)->has_unread_body = true;
 	}
 	if (*len > 0) {
-		buf_put(&exchange->body, data,
-			MIN(*len, CONTROL_MAX_BODY_BYTES + 1 - exchange->body.len));
+		exchange->body_bytes += *len;
+		if (exchange->body_bytes <= CONTROL_MAX_BODY_BYTES)
+			buf_put(&exchange->body, data, *len);
 		*len = 0;
-		return MHD_YES;
+		return exchange->body_bytes <= MAX_SKIPPED_BYTES ? MHD_YES : MHD_NO;
 	}
-	if (!exchange->handed_over && !exchange->http->handle)
+	if (!exchange->handed_over && !exchange->server->http->handle)
 		return MHD_NO;
 	if (!exchange->handed_over)
 		hand_over(exchange, method);
@@ -173,61 +228,90 @@ static enum MHD_Result on_request(void *arg UNUSED, struct MHD_Connection *conne
 	return MHD_YES;
 }
 
-/* We make the socket, since the daemon would not say why it could not. */
-static pt_err listen_on(const struct address *address, int *fd, struct error *error)
+/* NULL if the library cannot. */
+static struct server *server_open(struct http *http, uint64_t issue)
 {
-	union socket_address storage;
-	socklen_t len = address_to_socket(address, &storage);
-	*fd = socket(storage.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (*fd >= 0 && setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&
-	    bind(*fd, &storage.any, len) == 0 && listen(*fd, SOMAXCONN) == 0)
-		return PT_OK;
-	int cause = errno;
-	if (*fd >= 0)
-		close(*fd);
-	return error_set(error, error_from_errno(cause),
-			 "cannot listen on %s for the control API: %s; %s",
-			 address_format(address).text, strerror(cause),
-			 cause == EADDRINUSE ? "stop what has that port, or configure another"
-					     : "check this node's line in [members]");
-}
-
-pt_err http_open(struct env *env, const struct address *address, control_handler *handle, void *arg,
-		 struct http **out, struct error *error)
-{
-	int fd;
-	TRY(listen_on(address, &fd, error));
-	struct http *http = mem_alloc(sizeof(*http));
-	*http = (struct http){ .env = env, .handle = handle, .arg = arg };
+	struct server *server = mem_alloc(sizeof(*server));
+	*server = (struct server){ .http = http, .issue = issue };
+	struct MHD_OptionItem tls[] = {
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0, issue ? http->tls->own.certificate : NULL },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, issue ? http->tls->own.key : NULL },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_VERSIONS },
+		{ MHD_OPTION_END, 0, NULL },
+	};
 	/* clang-format off */
-	http->daemon = MHD_start_daemon(
-		MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, http,
-		MHD_OPTION_LISTEN_SOCKET, fd,
+	server->daemon = MHD_start_daemon(
+		MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET |
+			(issue ? MHD_USE_TLS : 0),
+		0, NULL, NULL, on_request, server,
 		MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY_BYTES,
-		MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
-		MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, http,
-		MHD_OPTION_NOTIFY_COMPLETED, end_exchange, http,
+		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+		MHD_OPTION_URI_LOG_CALLBACK, begin_exchange, server,
+		MHD_OPTION_NOTIFY_COMPLETED, end_exchange, server,
+		MHD_OPTION_ARRAY, issue ? tls : &tls[ARRAY_LEN(tls) - 1],
 		MHD_OPTION_END);
 	/* clang-format on */
-	if (!http->daemon) {
-		free(http);
-		return error_set(error, PT_ERR_IO, "cannot start the control API on %s",
-				 address_format(address).text);
+	if (!server->daemon) {
+		free(server);
+		return NULL;
 	}
-	http->timer = env_timer_new(env, run_daemon, http);
-	int events = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-	if (uv_poll_init(env_uv_loop(env), &http->poll, events) != 0 ||
-	    uv_poll_start(&http->poll, UV_READABLE, on_readable) != 0)
+	server->timer = env_timer_new(http->env, run_daemon, server);
+	int events = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	if (uv_poll_init(env_uv_loop(http->env), &server->poll, events) != 0 ||
+	    uv_poll_start(&server->poll, UV_READABLE, on_readable) != 0)
 		fatal("cannot watch the control API's connections");
-	env_timer_start(http->timer, 0);
-	*out = http;
-	return PT_OK;
+	LIST_INSERT_HEAD(&http->servers, server, link);
+	return server;
 }
 
-static void on_closed(uv_handle_t *poll)
+static struct server *server_for(struct http *http, bool has_tls)
 {
-	free(CONTAINER_OF(poll, struct http, poll));
+	uint64_t issue = has_tls ? http->tls->issues : 0;
+	struct server *server;
+	LIST_FOREACH(server, &http->servers, link)
+		if (server->issue == issue)
+			return server;
+	LIST_FOREACH(server, &http->servers, link) /* One may have been outdated while idle. */
+		env_timer_start(server->timer, 0);
+	return server_open(http, issue);
+}
+
+static void enter(void *arg, const struct entrance *entrance)
+{
+	struct http *http = arg;
+	struct server *server =
+		!entrance->has_tls || http->tls ? server_for(http, entrance->has_tls) : NULL;
+	union socket_address peer;
+	socklen_t len = address_to_socket(&entrance->peer, &peer);
+	http->entering = entrance;
+	if (server) {
+		/* It closes the socket if it fails. */
+		(void)MHD_add_connection(server->daemon, entrance->fd, &peer.any, len);
+		env_timer_start(server->timer, 0);
+	} else {
+		close(entrance->fd);
+	}
+	if (http->entering)
+		doorway_leave(http->doorway);
+	http->entering = NULL;
+}
+
+pt_err http_open(struct env *env, const struct address *address, const struct tls_context *tls,
+		 control_handler *handle, void *arg, struct http **out, struct error *error)
+{
+	struct http *http = mem_alloc(sizeof(*http));
+	*http = (struct http){ .env = env, .tls = tls, .handle = handle, .arg = arg };
+	pt_err err = doorway_open(env, address, enter, http, &http->doorway, error);
+	if (err == PT_OK && (!server_for(http, false) || !server_for(http, tls != NULL)))
+		err = error_set(error, PT_ERR_IO, "cannot start the control API on %s%s",
+				address_format(address).text,
+				tls ? "; libmicrohttpd must be built with TLS" : "");
+	if (err == PT_OK)
+		*out = http;
+	else
+		http_close(http);
+	return err;
 }
 
 void http_close(struct http *http)
@@ -235,8 +319,11 @@ void http_close(struct http *http)
 	if (!http)
 		return;
 	http->handle = NULL;
-	MHD_run(http->daemon); /* Sends the last responses. */
-	uv_close((uv_handle_t *)&http->poll, on_closed);
-	MHD_stop_daemon(http->daemon);
-	env_timer_free(http->timer);
+	while (!LIST_EMPTY(&http->servers)) {
+		MHD_run(LIST_FIRST(&http->servers)->daemon); /* Sends the last responses. */
+		server_close(LIST_FIRST(&http->servers));
+	}
+	if (http->doorway)
+		doorway_close(http->doorway);
+	free(http);
 }

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "common/config.h"
+#include "common/tls.h"
 #include "mds/control/call.h"
 #include "mds/control/drill.h"
 #include "mds/control/ongoing.h"
@@ -52,12 +53,7 @@ static pt_err no_member(const char *name, struct error *error)
 			 "there is no member '%.64s'; see `pontoon member list`", name);
 }
 
-json_t *member_api_url(const struct member *member)
-{
-	return json_sprintf("http://%s", address_format(&member->api).text);
-}
-
-json_t *member_to_json(const struct member_status *status)
+json_t *member_to_json(const struct control_call *call, const struct member_status *status)
 {
 	static const char *const roles[] = { [MEMBER_LEADER] = "leader",
 					     [MEMBER_FOLLOWER] = "follower",
@@ -72,7 +68,7 @@ json_t *member_to_json(const struct member_status *status)
 		"voter", status->voter,
 		"applied_index", json_of_count(status->applied_index),
 		"peer", address_format(&member->peer).text,
-		"api", member_api_url(member),
+		"api", member_api_url(call, member),
 		"version", status->release.version[0] ? json_of_text(status->release.version) : NULL);
 	/* clang-format on */
 }
@@ -82,7 +78,7 @@ pt_err list_members(struct control_call *call, struct error *error UNUSED)
 	struct replica_status raft = raft_of(call);
 	call->reply = json_array();
 	for (size_t i = 0; i < raft.member_count; i++)
-		json_array_append_new(call->reply, member_to_json(&raft.members[i]));
+		json_array_append_new(call->reply, member_to_json(call, &raft.members[i]));
 	return PT_OK;
 }
 
@@ -111,7 +107,7 @@ pt_err get_member(struct control_call *call, struct error *error)
 		else
 			json_array_append_new(lagging, json_of_text(each->member.name));
 	}
-	call->reply = member_to_json(member);
+	call->reply = member_to_json(call, member);
 	json_object_update_new(call->reply,
 			       json_pack("{s:b, s:o, s:o, s:o}", "ok_to_stop", 2 * left > voters,
 					 "voters_left", json_of_count(left), "voters_needed",
@@ -143,10 +139,16 @@ pt_err get_member_config(struct control_call *call, struct error *error)
 				 "'data_dir' must be an absolute path of at most %d bytes, with no "
 				 "; # or \"",
 				 MAX_DATA_DIR_BYTES);
+	const struct tls_context *tls = control->options->tls;
+	bool with_secrets = !call->origin.is_exposed;
 	struct buf text = { 0 };
 	control->describe_member(control->arg, &member->member,
-				 data_dir ? data_dir : control->options->data_dir, &text);
-	call->reply = json_pack("{s:s%}", "config", (const char *)text.data, text.len);
+				 data_dir ? data_dir : control->options->data_dir, with_secrets,
+				 &text);
+	call->reply = json_pack("{s:s%, s:b, s:s*, s:s*}", "config", (const char *)text.data,
+				text.len, "has_secrets", with_secrets, "ca",
+				tls ? tls->authority.certificate : NULL, "ca_key",
+				tls && with_secrets ? tls->authority.key : NULL);
 	buf_free(&text);
 	return call->reply ? PT_OK : error_set(error, PT_ERR_INVALID, "the settings are not UTF-8");
 }
@@ -260,7 +262,7 @@ pt_err add_member(struct control_call *call, struct error *error)
 		event_add(&call->request.task, EVENT_MEMBER_ADDED, "%s was added at %s%s",
 			  member.name, address_format(&member.peer).text,
 			  replaces ? ", in place of another" : "");
-		call->reply = member_to_json(added);
+		call->reply = member_to_json(call, added);
 		return PT_OK;
 	}
 	TRY(check_distinct(&raft, &member, leaving, error));

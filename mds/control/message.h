@@ -1,9 +1,17 @@
 /* message.h: an HTTP request and its response, free of any socket. */
 #pragma once
 
-#include "common/buf.h"
+#include "common/address.h"
 
 #define CONTROL_MAX_BODY_BYTES (64 * KIB)
+#define CONTROL_MAX_BODY_DEPTH 16
+
+/* How a request came. All zeros is from this machine. */
+struct control_origin {
+	struct address address;
+	bool has_tls;
+	bool is_exposed; /* It has crossed a network without TLS. */
+};
 
 /* Borrowed for the call that it is passed to. */
 struct control_request {
@@ -11,7 +19,9 @@ struct control_request {
 	const char *target;	     /* The path and query as sent, still escaped. */
 	const char *authorization;   /* Or NULL. */
 	const char *idempotency_key; /* Or NULL. */
-	struct slice body;	     /* Cut after CONTROL_MAX_BODY_BYTES + 1. */
+	struct slice body;
+	bool is_too_big; /* The body was left unread. The response then comes at once. */
+	struct control_origin origin;
 };
 
 /* Borrowed likewise. */

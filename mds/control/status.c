@@ -15,6 +15,7 @@
 #define MAX_COUNTED_JOBS 1000
 
 struct survey {
+	const struct control_call *call;
 	const struct control *control;
 	bool serving;
 	struct replica_status raft;
@@ -97,7 +98,7 @@ static void survey_members(struct survey *survey)
 			remark(survey->warnings, "%s does not vote until it has %scaught up",
 			       member->name,
 			       status->role == MEMBER_UNREACHABLE ? "been started and has " : "");
-		json_array_append_new(survey->members, member_to_json(status));
+		json_array_append_new(survey->members, member_to_json(survey->call, status));
 	}
 	judge_members(survey, missing);
 	if (survey->serving &&
@@ -150,6 +151,9 @@ static void judge_work(struct survey *survey, struct task *task)
 		unmet_take(&survey->unmet, mds, task, 0);
 	if (survey->unmet.count) {
 		path_of_file(task, survey->unmet.file, path);
+		if (!token_has_volume(&survey->call->caller,
+				      slice_of(path + 1, strcspn(path + 1, "/"))))
+			text_format(path, sizeof(path), "another volume");
 		remark(survey->reasons,
 		       "at least %" PRIu64
 		       " segments cannot meet their objective, such as those of %.200s: %s",
@@ -227,10 +231,12 @@ static void survey_servers(struct task *task, void *arg)
 }
 
 /* The result points into itself, so it stays where it is. */
-static void survey_run(struct survey *survey, const struct control *control)
+static void survey_run(struct survey *survey, const struct control_call *call)
 {
+	const struct control *control = call->control;
 	struct core *core = node_mds(control->node)->core;
-	*survey = (struct survey){ .control = control,
+	*survey = (struct survey){ .call = call,
+				   .control = control,
 				   .serving = node_is_serving(control->node),
 				   .reasons = json_array(),
 				   .warnings = json_array(),
@@ -262,7 +268,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 	const struct mds *mds = node_mds(call->control->node);
 	struct kv_stats store = kv_stats(core_store(mds->core));
 	struct survey survey;
-	survey_run(&survey, call->control);
+	survey_run(&survey, call);
 	/* clang-format off */
 	call->reply = json_pack(
 		"{s:o, s:s, s:O, s:O, s:o?, s:o?, s:o, s:b, s:b, s:o, s:O, s:O,"
@@ -272,7 +278,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 		"reasons", survey.reasons,
 		"warnings", survey.warnings,
 		"leader", survey.leader ? json_of_text(survey.leader->name) : NULL,
-		"leader_api", survey.leader ? member_api_url(survey.leader) : NULL,
+		"leader_api", survey.leader ? member_api_url(call, survey.leader) : NULL,
 		"node", json_of_text(options->self.name),
 		"serving", survey.serving,
 		"majority", has_majority(&survey),
@@ -296,6 +302,7 @@ pt_err get_status(struct control_call *call, struct error *error UNUSED)
 			"keys_stored", json_of_count(store.keys_stored),
 			"log_bytes_written", json_of_count(survey.raft.log_bytes_written));
 	/* clang-format on */
+	status_add_tls(call, &survey.raft);
 	survey_free(&survey);
 	return PT_OK;
 }

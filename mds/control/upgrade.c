@@ -29,7 +29,7 @@ pt_err get_upgrade(struct control_call *call, struct error *error UNUSED)
 	replica_status(core_replica(core), &raft);
 	json_t *members = json_array();
 	for (size_t i = 0; i < raft.member_count; i++)
-		json_array_append_new(members, member_to_json(&raft.members[i]));
+		json_array_append_new(members, member_to_json(call, &raft.members[i]));
 	bool finalized = format_allows(core, KV_NEWEST_FORMAT);
 	bool blocked = !finalized && check_members(&raft, &obstacle) != PT_OK;
 	/* clang-format off */

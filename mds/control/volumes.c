@@ -199,7 +199,8 @@ pt_err list_volumes(struct control_call *call, struct error *error UNUSED)
 	for (size_t n = 0; n < VOLUMES_A_STEP; n++, call->cursor = volume.id) {
 		if (!volume_next(&call->request.task, call->cursor, &volume))
 			return PT_OK;
-		json_array_append_new(call->reply, volume_to_json(call, &volume));
+		if (token_has_volume(&call->caller, slice_of_text(volume.name)))
+			json_array_append_new(call->reply, volume_to_json(call, &volume));
 	}
 	return task_yield(&call->request.task);
 }

@@ -54,6 +54,13 @@ enum table {
 	TABLE_LOCK_WAIT,     /* client, inode, hash of the owner */
 	TABLE_DEVICE_WATCH,  /* client, device */
 
+	TABLE_TOKEN = 0x70,	  /* token */
+	TABLE_TOKEN_NAME,	  /* name */
+	TABLE_TOKEN_LAST,	  /* - */
+	TABLE_AUDIT,		  /* entry */
+	TABLE_AUDIT_RING,	  /* ring, place; the ring alone, for its next place; or none */
+	TABLE_CERTIFICATE_ORDERS, /* - */
+
 	/* Versioned: within a branch. */
 	TABLE_INODE = 0x80, /* inode */
 	TABLE_LINK,	    /* inode, parent, name */

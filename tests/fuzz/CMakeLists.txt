@@ -34,6 +34,7 @@ fuzzer(peer 3000)
 fuzzer(replies 5000)
 fuzzer(rpc 5000)
 fuzzer(stored 200)
+fuzzer(tls 200)
 
 target_sources(fuzz_config PRIVATE ${PROJECT_SOURCE_DIR}/mds/config.c ${PROJECT_SOURCE_DIR}/mds/config_tls.c)
 target_link_options(fuzz_config PRIVATE -Wl,--wrap=engine_set_load)

@@ -2,7 +2,15 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stage.h"
 
-enum flag { KEYED = 1, NO_WAIT = 2, NO_TOKEN = 4, THEN_RESTART = 8, MAY_FAIL = 16, PLAIN = '@' };
+enum flag {
+	KEYED = 1,
+	NO_WAIT = 2,
+	NO_TOKEN = 4,
+	THEN_RESTART = 8,
+	MAY_FAIL = 16,
+	AS_OUTSIDER = 32,
+	PLAIN = '@'
+};
 
 /* Some requests wait for what never comes here, such as a new member. */
 #define WAIT_MS 3000
@@ -10,6 +18,7 @@ enum flag { KEYED = 1, NO_WAIT = 2, NO_TOKEN = 4, THEN_RESTART = 8, MAY_FAIL = 1
 
 static size_t outstanding;
 static bool accepted;
+static char outsider[128]; /* The authorization of an operator of no volume that exists. */
 
 static void respond(void *may_fail, const struct control_response *response)
 {
@@ -25,6 +34,20 @@ static void respond(void *may_fail, const struct control_response *response)
 	}
 	accepted &= response->status < (may_fail ? 600 : 300) && response->status != 400;
 	INVARIANT(outstanding-- > 0);
+}
+
+static void respond_to_outsiders_change(void *may_fail, const struct control_response *response)
+{
+	CHECK(response->status >= 400, "an operator has changed what is not its own");
+	respond(may_fail, response);
+}
+
+static void make_outsider(void)
+{
+	json_t *token;
+	API_MUST(&token, "POST /v1/tokens {'name':'o','role':'operator','volumes':['q7z0x-*']}");
+	text_format(outsider, sizeof(outsider), "Bearer %s", text_in(token, "token"));
+	json_decref(token);
 }
 
 static char *take_word(struct reader *in)
@@ -44,8 +67,13 @@ static void send_request(const struct part *part)
 	struct control_request request = { method, target,
 					   part->kind & NO_TOKEN ? target : "Bearer " ADMIN_TOKEN,
 					   part->kind & KEYED ? method : NULL, in.rest };
+	bool is_change = strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0;
+	if (part->kind & AS_OUTSIDER)
+		request.authorization = outsider;
 	outstanding++;
-	control_handle(&cluster.nodes[0].control, &request, respond,
+	control_handle(&cluster.nodes[0].control, &request,
+		       part->kind & AS_OUTSIDER && is_change ? respond_to_outsiders_change
+							     : respond,
 		       part->kind & MAY_FAIL ? &accepted : NULL);
 	free(method);
 	free(target);
@@ -61,6 +89,7 @@ const bool fuzz_wants_batches = true;
 bool fuzz_run(const struct input *input)
 {
 	stage_open();
+	make_outsider();
 	accepted = true;
 	for (const struct part *part = input->parts; part < input->parts + input->count; part++) {
 		send_request(part);
@@ -120,6 +149,9 @@ static const char *const seeds[] = {
 	"POST /v1/backups {'hold_ms':500,'file':'/f'}\nGET /v1/backups?from=0\n"
 	"?GET /v1/backups/20260101-000000/parts/1\n?DELETE /v1/backups/20260101-000000",
 	"POST /v1/leftovers/purge {'dry_run':false}\nGET /v1/upgrade\nPOST /v1/upgrade/finalize",
+	"POST /v1/tokens {'name':'t','role':'reader','volumes':['d*']}\nGET /v1/tokens?from=1\n"
+	"DELETE /v1/tokens/t\nGET /v1/audit?last=2\nGET /v1/certificate\n?POST "
+	"/v1/certificate/renew",
 	"GET /v1/members\nGET /v1/members/mds1",
 	"?POST /v1/members {'name':'mds2','peer':'10.0.0.2:7000','api':'10.0.0.2:7001'}\n"
 	"?DELETE /v1/members/mds2\n?POST /v1/leader/transfer {'to':'mds1'}",
@@ -147,4 +179,7 @@ void fuzz_add_seeds(void)
 {
 	for (size_t i = 0; i < ARRAY_LEN(seeds); i++)
 		add_seed(seeds[i]);
+	seed_part(PLAIN | AS_OUTSIDER | MAY_FAIL,
+		  slice_of_text("POST /v1/clone {\"from\":\"/data/file\",\"to\":\"/data/g\"}"));
+	seed_end();
 }

@@ -192,7 +192,8 @@ class Cluster:
     @property
     def up_args(self) -> list[object]:
         return ["local", "up", "--dir", self.dir, "--port", self.port, "--nodes", len(self.nodes),
-                "--data-servers", len(self.data_servers)]
+                "--data-servers", len(self.data_servers),
+                *(["--no-tls"] if os.environ.get("PONTOON_NO_TLS") else [])]
 
     def up(self) -> Cluster:
         """Starts the cluster, or restarts whichever processes are dead."""

@@ -16,7 +16,7 @@ struct api_request api_request(const char *format, ...)
 	va_end(args);
 	for (char *quote = text; (quote = strchr(quote, '\''));)
 		*quote = '"';
-	struct api_request request = { 0 };
+	struct api_request request = { .authorization = "Bearer " ADMIN_TOKEN };
 	INVARIANT(sscanf(text, "%7s %511s %511[^\n]", request.method, request.target,
 			 request.body) >= 2);
 	text_format(request.key, sizeof(request.key), "%" PRIu64, tick());
@@ -70,9 +70,11 @@ unsigned api_try(const struct api_request *request, json_t **reply)
 	struct attempt *attempt = mem_zalloc(sizeof(*attempt));
 	log_debug("%s %s %s", request->method, request->target, request->body);
 	control_handle(&leader->control,
-		       &(struct control_request){ request->method, request->target,
-						  "Bearer " ADMIN_TOKEN, request->key,
-						  slice_of_text(request->body) },
+		       &(struct control_request){ .method = request->method,
+						  .target = request->target,
+						  .authorization = request->authorization,
+						  .idempotency_key = request->key,
+						  .body = slice_of_text(request->body) },
 		       respond, attempt);
 	await_response(attempt, leader->term);
 	attempt->abandoned = !attempt->answered;

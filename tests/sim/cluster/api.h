@@ -10,7 +10,7 @@
 #define API_UNANSWERED 503
 
 struct api_request {
-	char method[8], target[512], body[512], key[24];
+	char method[8], target[512], body[512], key[24], authorization[128];
 };
 
 /* As in "POST /v1/volumes {'name':'%s'}", where ' stands for ". Each has a new key. */

@@ -127,6 +127,7 @@ struct node *cluster_new_node(void)
 		(struct replica_options){ .dir = "/raft",
 					  .cluster_id = "the toy cluster",
 					  .secret = "sesame",
+					  .tls = cluster.tls.ssl ? &cluster.tls : NULL,
 					  .self.id = node->id,
 					  .election_timeout_ms = ELECTION_MS,
 					  .heartbeat_ms = HEARTBEAT_MS,
@@ -160,6 +161,16 @@ void cluster_init(uint64_t seed, size_t founders)
 	}
 }
 
+void cluster_use_tls(void)
+{
+	struct cert_pair authority = cert_make_authority("toy", CERT_KEY_ED25519, 0);
+	REQUIRE(tls_context_issue(&cluster.tls, &authority,
+				  &(struct cert_request){ "node", "", 0, 1 }, NULL) == PT_OK);
+	cert_pair_free(&authority);
+	FOR_EACH_NODE(node)
+	node->options.tls = &cluster.tls;
+}
+
 struct node *cluster_start(uint64_t seed, size_t founders)
 {
 	cluster_init(seed, founders);
@@ -183,6 +194,7 @@ void cluster_free(void)
 	FOR_EACH_NODE(node)
 	node_close(node);
 	tap_reset();
+	tls_context_release(&cluster.tls);
 	sim_world_free(cluster.world);
 	struct map *maps[] = { &cluster.digests, &cluster.submitted, &cluster.leaders,
 			       &cluster.votes };

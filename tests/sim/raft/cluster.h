@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "common/map.h"
+#include "common/tls.h"
 #include "raft/driver.h"
 #include "tests/sim/env/sim_env.h"
 
@@ -61,6 +62,7 @@ struct cluster {
 	struct node nodes[MAX_NODES + 1]; /* By id, from 1. */
 	size_t node_count;
 	struct member founders[REPLICA_MAX_MEMBERS];
+	struct tls_context tls; /* After cluster_use_tls. */
 
 	struct map digests;   /* By index: the first that any node computed. */
 	struct map submitted; /* By index and term: a checksum of the payload. */
@@ -78,6 +80,8 @@ extern struct cluster cluster;
 
 /* Makes the founders, without starting them. */
 void cluster_init(uint64_t seed, size_t founders);
+/* Before any node starts. The bytes differ from run to run, but their numbers do not. */
+void cluster_use_tls(void);
 /* Starts them too, and returns the first to serve. */
 struct node *cluster_start(uint64_t seed, size_t founders);
 void cluster_free(void);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #define DEFAULT_SEEDS 70
+#define TLS_EVERY 9 /* Seeds. */
 #define CHAOS_MS 12000
 #define MAX_SKEW_PPM 40000
 
@@ -216,6 +217,8 @@ static uint64_t run_seed(uint64_t seed, struct totals *totals)
 {
 	size_t founders = (size_t[]){ 3, 5, 3, 1 }[seed % 4];
 	cluster_init(seed, founders);
+	if (seed % TLS_EVERY == 0)
+		cluster_use_tls();
 	FOR_EACH_NODE(node)
 	{
 		vary_host(node);
@@ -265,6 +268,10 @@ static void one_seed_gives_one_trace(void **state UNUSED)
 	uint64_t trace = run_seed(1, &totals);
 	assert_int_not_equal(run_seed(5, &totals), trace);
 	assert_int_equal(run_seed(1, &totals), trace);
+	struct totals first = { 0 }, second = { 0 }; /* A trace would take in TLS's random bytes. */
+	run_seed(TLS_EVERY, &first);
+	run_seed(TLS_EVERY, &second);
+	assert_memory_equal(&first, &second, sizeof(first));
 }
 
 int main(void)
