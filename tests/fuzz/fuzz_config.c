@@ -47,7 +47,7 @@ static bool load_mds_file(struct slice bytes)
 	if (!explained(mds_config_load(file_of(bytes), &config, &error), &error))
 		return false;
 	struct buf printed = { 0 };
-	mds_config_describe_member(&config, &config.node.self, config.data_dir, &printed);
+	mds_config_describe_member(&config, &config.node.self, config.data_dir, true, &printed);
 	buf_free(&printed);
 	return explained(mds_config_check_secrets(&config, &error), &error);
 }
