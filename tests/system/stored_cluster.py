@@ -154,9 +154,9 @@ def main(programs: str, archive: str) -> None:
                 (cluster.dir / name / unneeded).unlink(missing_ok=True)
         for log in cluster.dir.glob("mds*/data/store/LOG*"):
             log.unlink()
-        subprocess.run([*TAR, "--format=posix", "--mtime=@0", "--pax-option=delete=atime,delete=ctime",
-                        "--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-cf",
-                        archive, "-C", cluster.dir, "."], check=True)
+        subprocess.run([*TAR, "--format=posix", "--pax-option=delete=atime,delete=ctime",
+                        "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "--sort=name",
+                        "-cf", archive, "-C", cluster.dir, "."], check=True)
 
 
 if __name__ == "__main__":
