@@ -12,6 +12,7 @@ STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
 # What the first release would misread, or would not enforce.
 GUARDED = [
     "backup create {tmp}/held",
+    "volume set team --quota 1G",
 ]
 
 
