@@ -170,10 +170,15 @@ pt_err purge_leftovers(struct control_call *call, struct error *error)
 	return PT_OK;
 }
 
-/* A rehearsal runs no job, so it takes only what lets people look. */
+/* A rehearsal runs no job, so it takes only a check, and what decides who may look. */
 pt_err rehearsal_admit(const struct control *control, call_handler *change, struct error *error)
 {
-	if (!control->options->read_only || change == start_fsck || change == set_volume)
+	static call_handler *const allowed[] = { start_fsck, set_volume, add_export, remove_export,
+						 revoke_token };
+	bool admitted = !control->options->read_only;
+	for (size_t i = 0; i < ARRAY_LEN(allowed); i++)
+		admitted |= change == allowed[i];
+	if (admitted)
 		return PT_OK;
 	return error_set(error, PT_ERR_READ_ONLY,
 			 "this is a backup that was restored with --read-only, so it takes no such "

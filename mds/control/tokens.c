@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #include "mds/control/listing.h"
+#include "mds/core/format.h"
 #include "mds/core/row.h"
 #include "mds/ops/admin.h"
 
@@ -213,6 +214,7 @@ pt_err create_token(struct control_call *call, struct error *error)
 	struct task *task = &call->request.task;
 	struct token token = { .created_ms = task_wall_ms(task) };
 	char text[TEXT_SIZE];
+	TRY(format_require(task->core, FORMAT_GUARDS, "a token", error));
 	TRY(fields_check(call->body, (const char *[]){ "name", "role", "volumes", NULL }, error));
 	TRY(field_get_text(call->body, "name", token.name, sizeof(token.name), error));
 	TRY(admin_check_name("token", token.name, sizeof(token.name), error));

@@ -126,6 +126,7 @@ def test_a_backup_is_rehearsed_beside_the_cluster_and_then_takes_its_place(make_
         assert client.attempt(*nfs4.walk("/data/cut"), nfs4.write(0, b"x")) == "ROFS"
         for change in ("snapshot create data@new", "backup purge", "ds remove ds1"):
             assert "--read-only" in spare.fails(*change.split(), "--yes")
+        spare.run("export", "add", "data", "10.0.1.0/24")
         assert spare.json("fsck")["state"] == "clean"
         assert "--read-only" in spare.run("status").stdout
     assert picture(cluster) == before

@@ -6,13 +6,16 @@ from pathlib import Path
 import pytest
 
 import ganesha
+import nfs4
 import stored_cluster
+from test_acl import set_acl
 
 STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
 # What the first release would misread, or would not enforce.
 GUARDED = [
     "backup create {tmp}/held",
     "volume set team --quota 1G",
+    "token create job --role operator",
 ]
 
 
@@ -64,6 +67,8 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     guarded = [command.format(tmp=tmp_path).split() for command in GUARDED]
     for command in guarded:
         assert "upgrade finalize" in cluster.fails(*command), command
+    client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]
+    assert client.attempt(*grant) == "ATTRNOTSUPP"
     assert cluster.json("backup", "create", tmp_path / "unheld", "--hold", 0)["format"] == 1
     cluster.fails("upgrade", "finalize", expect=2)
     absent = cluster.followers()[0]
@@ -81,5 +86,6 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     assert_whole(cluster, recorded)
     for command in guarded:
         cluster.run(*command)
+    client.run(*grant)
     cluster.run("fs", "put", "-", "/twin/dir/mirrored", stdin=b"it takes writes")
     assert cluster.run("fs", "get", "/twin/dir/mirrored", "-").stdout == "it takes writes"
