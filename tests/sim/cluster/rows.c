@@ -77,7 +77,7 @@ static void check_tables(struct task *task, void *arg UNUSED)
 		TABLE_CONNECTION,   TABLE_EVENT,	TABLE_EVENT_RING, TABLE_SERVER,
 		TABLE_SERVER_USAGE, TABLE_POOL,		TABLE_POOL_FILE,  TABLE_VOLUME_LIST,
 		TABLE_CLIENT,	    TABLE_CLIENT_OWNER, TABLE_SESSION,	  TABLE_SLOT,
-		TABLE_DEVICE_WATCH, TABLE_SURVEY,
+		TABLE_DEVICE_WATCH, TABLE_SURVEY,	TABLE_AUDIT,	  TABLE_AUDIT_RING,
 	};
 	struct cursor *cursor = txn_scan(task->txn, slice_of("", 0), slice_of("", 0));
 	for (struct slice key, value; cursor_next(cursor, &key, &value);)
