@@ -9,8 +9,8 @@ static const struct cli_command *const tables[] = {
 	versions_commands,  ds_commands,       ds_config_commands, duty_commands,
 	objective_commands, wait_commands,     scrub_commands,	   settings_commands,
 	engine_commands,    member_commands,   inspect_commands,   fsck_commands,
-	drill_commands,	    bench_commands,    export_commands,	   upgrade_commands,
-	backup_commands,    token_commands,    cert_commands,
+	doctor_commands,    drill_commands,    bench_commands,	   export_commands,
+	upgrade_commands,   backup_commands,   token_commands,	   cert_commands,
 };
 
 const struct cli_command *command_at(size_t index)

@@ -25,6 +25,7 @@ extern const struct cli_command cert_commands[];
 extern const struct cli_command inspect_commands[];
 extern const struct cli_command fs_commands[];
 extern const struct cli_command fsck_commands[];
+extern const struct cli_command doctor_commands[];
 extern const struct cli_command upgrade_commands[];
 extern const struct cli_command backup_commands[];
 extern const struct cli_command drill_commands[];

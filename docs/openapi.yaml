@@ -47,6 +47,45 @@ paths:
           description: The status
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/diagnosis:
+    get:
+      summary: What only this node knows, for `pontoon doctor`. Its fields may change
+      parameters:
+        - {name: metrics, in: query, schema: {type: boolean}, description: Adds the text of /metrics}
+      responses:
+        "200":
+          description: Its clock and disk, and on the leader troubled clients and slow data servers
+          content: {application/json: {schema: {type: object}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/overview:
+    get:
+      summary: What the web page shows, from this node's own store. Its fields may change
+      parameters:
+        - {name: volume, in: query, schema: {type: string}, description: Whose snapshots to list}
+        - {name: volumes_from, in: query, schema: {type: string}}
+        - {name: snapshots_from, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: Counters, leader changes, and a page each of volumes and snapshots
+          content: {application/json: {schema: {type: object}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /:
+    get:
+      summary: The web page
+      security: []
+      responses:
+        "200":
+          description: The page, which asks for a token
+          content: {text/html: {schema: {type: string}}}
+  /ui/{file}:
+    get:
+      summary: The web page's script and style
+      security: []
+      parameters:
+        - {name: file, in: path, required: true, schema: {type: string}}
+      responses:
+        "200": {description: The file}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/volumes:
     get:
       summary: List the volumes, oldest first

@@ -338,6 +338,23 @@ pt_err api_ask_node(struct api *api, const char *endpoint, const char *path, jso
 			      : err;
 }
 
+pt_err api_ask(struct api *api, const char *endpoint, const char *path, uint64_t limit_ms,
+	       json_t **reply, struct error *error)
+{
+	struct call call = new_call("GET", path, limit_ms);
+	*reply = NULL;
+	if (endpoint && strncmp(api->options.endpoints.urls[0], "https:", 6) == 0 &&
+	    strncmp(endpoint, "https:", 6) != 0)
+		return error_set(error, PT_ERR_ACCESS, "the token is not sent to %s, without TLS",
+				 endpoint);
+	if (endpoint)
+		call.attempt_ms = limit_ms;
+	pt_err err = endpoint ? attempt(api, &call, endpoint, error) : run_call(api, &call, error);
+	*reply = call.exchange.reply;
+	return err == PT_WAIT ? error_set(error, PT_ERR_UNREACHABLE, "%s", call.cause.message)
+			      : err;
+}
+
 bool api_leader_nfs(struct api *api, struct address *address)
 {
 	struct error error;

@@ -48,6 +48,10 @@ pt_err api_status(struct api *api, json_t **status, struct error *error);
 /* One GET, to one node. */
 pt_err api_ask_node(struct api *api, const char *endpoint, const char *path, json_t **reply,
 		    struct error *error);
+/* A GET that waits at most `limit_ms`: once of the node at `endpoint`, or with NULL as api_call
+ * does. */
+pt_err api_ask(struct api *api, const char *endpoint, const char *path, uint64_t limit_ms,
+	       json_t **reply, struct error *error);
 
 /* Asks each node once, briefly, for the address on which the leader alone serves NFS. */
 bool api_leader_nfs(struct api *api, struct address *address);

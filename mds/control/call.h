@@ -38,6 +38,7 @@ struct control_call {
 	json_t *reply;
 	bool decided; /* The change is made and `reply` is set, though the handler may yet wait. */
 	struct buf text;
+	const char *content_type; /* Of `text`, unless that is Prometheus's. */
 	struct error error;
 	unsigned status; /* 0 for the usual one of the route, or of the error. */
 
@@ -49,6 +50,7 @@ struct control_call {
 typedef pt_err call_handler(struct control_call *call, struct error *error);
 
 call_handler get_health, get_leader, get_metrics, get_status;
+call_handler get_diagnosis, get_overview, get_page_file;
 call_handler list_volumes, get_volume, create_volume, set_volume;
 call_handler rename_volume, split_volume, delete_volume;
 call_handler list_snapshots, get_snapshot, create_snapshot, set_snapshot, delete_snapshot;

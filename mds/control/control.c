@@ -38,6 +38,10 @@ static const struct call_route routes[] = {
 	{ "GET", "/metrics", get_metrics, ROUTE_PUBLIC | ROUTE_ANY_NODE },
 	{ "GET", "/v1/leader", get_leader, ROUTE_PUBLIC | ROUTE_ANY_NODE | ROUTE_PLAIN },
 	{ "GET", "/v1/status", get_status, ROUTE_ANY_NODE },
+	{ "GET", "/v1/diagnosis", get_diagnosis, ROUTE_ANY_NODE },
+	{ "GET", "/v1/overview", get_overview, ROUTE_ANY_NODE },
+	{ "GET", "/", get_page_file, ROUTE_PUBLIC | ROUTE_ANY_NODE },
+	{ "GET", "/ui/*", get_page_file, ROUTE_PUBLIC | ROUTE_ANY_NODE },
 	{ "GET", "/v1/volumes", list_volumes, 0 },
 	{ "POST", "/v1/volumes", create_volume, ROUTE_MUTATES | ROUTE_CREATES },
 	{ "GET", "/v1/volumes/*", get_volume, 0 },
@@ -201,6 +205,8 @@ static void conclude(struct control_call *call, const char *header, const char *
 	}
 	if (call->reply)
 		put_json(&call->text, call->reply);
+	else if (call->content_type)
+		response.content_type = call->content_type;
 	else
 		response.content_type = "text/plain; version=0.0.4; charset=utf-8";
 	if (response.status == 401) {

@@ -110,6 +110,8 @@ bool fuzz_run(const struct input *input)
  * understood, since this cluster cannot do it. */
 static const char *const seeds[] = {
 	"GET /healthz\nGET /metrics\nGET /v1/leader\nHEAD /v1/status\nGET /v1/engines",
+	"GET /\nGET /ui/page.js\nGET /v1/diagnosis?metrics=true\n"
+	"GET /v1/overview?volume=data&volumes_from=0&snapshots_from=1",
 	"POST /v1/volumes {'name':'new','segment_size':1048576,'copies':1,'uid':1,'gid':2,"
 	"'mode':'0750'}\nGET /v1/volumes\nDELETE /v1/volumes/new",
 	"PATCH " VOLUME " {'copies':3,'keep_versions':1,'keep_versions_ms':10000,'allow':"

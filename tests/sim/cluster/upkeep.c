@@ -1,4 +1,5 @@
-/* upkeep.c: an administrator scrubs, hands leadership over, and replaces metadata servers. */
+/* upkeep.c: an administrator watches, scrubs, hands leadership over, and replaces metadata servers.
+ */
 #include "tests/sim/cluster/api.h"
 #include "tests/sim/cluster/workload.h"
 
@@ -16,6 +17,19 @@ static void check_scrub(void)
 	API_MUST(&scrub, "GET /v1/scrub");
 	CHECK(number_in(scrub, "damaged") == 0, "a scrub finds damage");
 	json_decref(scrub);
+}
+
+/* These read the leader's memory and store outside any task, at any moment. */
+static void watch(void)
+{
+	json_t *reply;
+	API_MUST(&reply, "GET /v1/diagnosis?metrics=true");
+	CHECK(strstr(text_in(reply, "metrics"), "\npontoon_raft_term "), "metrics are missing");
+	json_decref(reply);
+	API_MUST(&reply, "GET /v1/overview");
+	CHECK(json_array_size(json_object_get(json_object_get(reply, "volumes"), "items")) > 0,
+	      "the web page would show no volume");
+	json_decref(reply);
 }
 
 static void scrub(void)
@@ -95,6 +109,7 @@ static void work(void *user)
 	static void (*const chores[])(void) = { scrub, scrub, start_fsck, hand_over, replace_node };
 	for (; user == user_at(0) && model.is_on && keeps_working(user); model.chores++) {
 		chores[random_below(ARRAY_LEN(chores))]();
+		watch();
 		workloads_pause(random_below(2000));
 	}
 }
