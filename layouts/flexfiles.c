@@ -66,6 +66,7 @@ struct flex_report flex_report_of(uint64_t offset, const device_error4 *errors, 
 	for (size_t i = 0; i < count; i++) {
 		report.only_fenced &= errors[i].de_status == NFS4ERR_ACCESS;
 		/* Linux names no operation when it could not connect. */
+		report.could_not_connect |= errors[i].de_opnum == OP_ILLEGAL;
 		report.relay_unreachable |=
 			errors[i].de_opnum == OP_ILLEGAL &&
 			load_u64((const uint8_t *)errors[i].de_deviceid + 8) == FLEX_RELAY_DEVICE;

@@ -36,7 +36,7 @@ struct flex_report {
 	uint64_t offset;
 	bool only_fenced; /* Every error is a refusal of its ids. After any other, a call may yet
 			     land. */
-	bool relay_unreachable;
+	bool could_not_connect, relay_unreachable;
 	uint8_t unreachable_device[FLEX_DEVICE_ID_BYTES]; /* Or zeros. */
 };
 

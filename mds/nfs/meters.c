@@ -1,5 +1,6 @@
 #include "mds/nfs/meters.h"
 
+#include "layouts/flexfiles.h"
 #include "mds/nfs/compound.h"
 #include "mds/ops/devices.h"
 
@@ -55,19 +56,9 @@ void meter_detour(struct compound *c, struct detour_figures more)
 	detours_note(&c->request.mds->detours, c->session.id.client, more, now_ms(c));
 }
 
-/* 0 for the relay, and for a device that is gone. */
-static uint64_t server_of(const struct compound *c, const uint8_t *device)
-{
-	uint64_t number = load_u64(device + 8);
-	if (load_u64(device) != core_cluster(c->task->core)->incarnation ||
-	    number == FLEX_RELAY_DEVICE)
-		return 0;
-	return fleet_server_of(c->request.mds->fleet, device_of_variant(number));
-}
-
 static void take_stats(struct compound *c, const struct iostats *stats, bool is_last)
 {
-	uint64_t server = server_of(c, stats->device.data);
+	uint64_t server = server_of_device(c->request.mds, stats->device.data);
 	if (server)
 		reports_take(&c->request.mds->reports, c->session.id.client, server, stats, is_last,
 			     now_ms(c));
@@ -88,11 +79,8 @@ void meter_layoutreturn(struct compound *c, struct slice body, bool layout_remai
 		take_stats(c, &stats[i], !layout_remains);
 }
 
-void meter_error_report(struct compound *c, const struct flex_report *report)
+void meter_unreachable(struct compound *c, uint64_t server)
 {
-	uint64_t server = server_of(c, report->unreachable_device);
-	if (!server)
-		return;
 	reports_note_unreachable(&c->request.mds->reports, server);
 	meter_detour(c, (struct detour_figures){ .unreachable = server });
 }

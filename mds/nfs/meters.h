@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/histogram.h"
-#include "layouts/flexfiles.h"
 #include "mds/ops/detours.h"
 
 #define METERED_OPERATIONS 76
@@ -24,4 +23,4 @@ void meter_request(const struct compound *c);
 void meter_detour(struct compound *c, struct detour_figures more);
 void meter_layoutstats(struct compound *c, const struct LAYOUTSTATS4args *args);
 void meter_layoutreturn(struct compound *c, struct slice body, bool layout_remains);
-void meter_error_report(struct compound *c, const struct flex_report *report);
+void meter_unreachable(struct compound *c, uint64_t server);

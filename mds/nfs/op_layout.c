@@ -187,6 +187,17 @@ static bool may_have_layout(const struct object *object, bool write)
 	       (!write || access_check_io(&object->cred, &object->inode, true) == PT_OK);
 }
 
+/* Linux writes through us when it cannot connect to a mirror, but for the first page, which it
+ * tries under a new layout for as long as it is given one. */
+static bool is_out_of_reach(struct compound *c, const struct grant *grant)
+{
+	for (size_t i = 0; i < grant->mirror_count; i++)
+		if (presence_is_cut_off(c->request.mds->presence, c->session.id.client,
+					grant->mirrors[i].server))
+			return true;
+	return false;
+}
+
 static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 {
 	struct inode *inode = &c->object->inode;
@@ -209,6 +220,8 @@ static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 		return try_later(c);
 
 	pt_err err = layout_grant(&c->request, &client, inode, args->loga_offset, write, &grant);
+	if (err == PT_OK && write && is_out_of_reach(c, &grant))
+		err = PT_ERR_UNSUPPORTED;
 	if (err != PT_OK && c->request.speculative)
 		return try_later(c);
 	if (err == PT_ERR_UNSUPPORTED)
@@ -278,13 +291,25 @@ static nfs_status resolve_layout(struct compound *c, const stateid4 *stateid,
 	return NFS_STATUS(layout->kind == STATE_LAYOUT ? NFS4_OK : NFS4ERR_BAD_STATEID);
 }
 
+/* Call it after layout_check_report, whose calls show whether the fault is the client's alone. */
+static void note_unreachable(struct compound *c, const struct flex_report *report)
+{
+	const struct calls *calls = &c->request.calls;
+	uint64_t server = server_of_device(c->request.mds, report->unreachable_device);
+	if (!server)
+		return;
+	meter_unreachable(c, server);
+	if (report->could_not_connect && map_count(&calls->by_tag) && !calls_laggard(calls))
+		presence_note_cut_off(c->request.mds->presence, c->session.id, server);
+}
+
 /* A write that timed out may land after its rewrite, and after later writes. Returning the layout
  * does not stop it while another writer keeps the blob's ids alive. */
 static void fence_doubtful_writes(struct compound *c, const struct state *layout,
 				  struct flex_report report)
 {
 	compound_count(c, (struct traffic){ .server_errors = 1 });
-	meter_error_report(c, &report);
+	note_unreachable(c, &report);
 	if (report.relay_unreachable)
 		presence_note_relay_failure(c->request.mds->presence, c->session.id);
 	if (!report.only_fenced && range_contains(layout->writable, report.offset))

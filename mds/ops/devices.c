@@ -10,6 +10,14 @@
 
 #define WATCH_KEY(client, device) KEY(TABLE_DEVICE_WATCH, client, device)
 
+uint64_t server_of_device(const struct mds *mds, const uint8_t *id)
+{
+	uint64_t number = load_u64(id + 8);
+	if (load_u64(id) != core_cluster(mds->core)->incarnation || number == FLEX_RELAY_DEVICE)
+		return 0;
+	return fleet_server_of(mds->fleet, device_of_variant(number));
+}
+
 /* A bit for each. */
 static uint64_t watched_orders(struct task *task, uint64_t client, uint64_t device)
 {

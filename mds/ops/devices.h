@@ -24,6 +24,11 @@ static inline uint64_t device_of_variant(uint64_t number)
 	return number ^ device_variant(0, device_order(number));
 }
 
+struct mds;
+
+/* Of a device id as clients have it. 0 for the relay, and for a device that is gone. */
+uint64_t server_of_device(const struct mds *mds, const uint8_t *id);
+
 /* Records whether the client wants to be told of a variant. Doing it twice changes nothing. */
 void device_watch(struct task *task, uint64_t client, uint64_t variant, bool wanted);
 /* Drops some of a departed client's wishes. Returns false if there were none left. */

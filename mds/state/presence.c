@@ -1,10 +1,20 @@
 #include "mds/state/presence.h"
 
 #define RELAY_PAUSE_MS 300000
+/* Less than this is a data server that has just restarted. */
+#define CUT_OFF_REPORTS 3
+#define CUT_OFF_AFTER_MS 2000
+#define CUT_OFF_FOR_MS 60000
+/* Linux waits two minutes before it asks again for a file, and one for a silent server. */
+#define CUT_OFF_MEMORY_MS 240000
 
 struct activity {
 	struct traffic traffic;
 	uint64_t no_relay_until_ms;
+	struct cut_off {
+		uint64_t reports, first_ms, last_ms;
+		uint64_t servers; /* A bit for each, which some share. */
+	} cut_off;
 };
 
 /* A host that has introduced clients. */
@@ -208,6 +218,35 @@ bool presence_relay_has_failed(const struct presence *presence, uint64_t client)
 {
 	const struct activity *activity = map_get(&presence->activities, MAP_KEY(client));
 	return activity && now_ms(presence) < activity->no_relay_until_ms;
+}
+
+static uint64_t bit_of_server(uint64_t server)
+{
+	return (uint64_t)1 << server % 61;
+}
+
+void presence_note_cut_off(struct presence *presence, struct session_id session, uint64_t server)
+{
+	struct activity *activity = activity_of(presence, session);
+	if (!activity)
+		return;
+	struct cut_off *cut_off = &activity->cut_off;
+	if (!cut_off->reports || now_ms(presence) - cut_off->last_ms > CUT_OFF_MEMORY_MS)
+		*cut_off = (struct cut_off){ .first_ms = now_ms(presence) };
+	cut_off->reports++;
+	cut_off->last_ms = now_ms(presence);
+	cut_off->servers |= bit_of_server(server);
+}
+
+bool presence_is_cut_off(const struct presence *presence, uint64_t client, uint64_t server)
+{
+	const struct activity *activity = map_get(&presence->activities, MAP_KEY(client));
+	if (!activity || !(activity->cut_off.servers & bit_of_server(server)))
+		return false;
+	const struct cut_off *cut_off = &activity->cut_off;
+	return cut_off->reports >= CUT_OFF_REPORTS &&
+	       cut_off->last_ms - cut_off->first_ms >= CUT_OFF_AFTER_MS &&
+	       now_ms(presence) - cut_off->last_ms < CUT_OFF_FOR_MS;
 }
 
 struct core *presence_core(const struct presence *presence)

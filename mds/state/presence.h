@@ -84,6 +84,11 @@ struct traffic presence_traffic(const struct presence *presence, uint64_t client
 void presence_note_relay_failure(struct presence *presence, struct session_id session);
 bool presence_relay_has_failed(const struct presence *presence, uint64_t client);
 
+/* The session's client could not connect to a data server, which then answered us. */
+void presence_note_cut_off(struct presence *presence, struct session_id session, uint64_t server);
+/* Whether that has gone on for seconds, and happened lately. A few other servers count too. */
+bool presence_is_cut_off(const struct presence *presence, uint64_t client, uint64_t server);
+
 static inline struct topic slots_topic(struct session_id id)
 {
 	return (struct topic){ TOPIC_SLOT, id.client, id.number };

@@ -196,10 +196,13 @@ class TestWithLinux:
         assert scrape("layoutstats_write_seconds_total") > 0
         assert self.examine_in(guest, cluster, "--mount", "/mnt") == {}
 
-    def test_a_firewalled_client_is_named_with_the_server(self, guest, cluster):
+    def test_a_firewalled_client_finishes_its_writes_and_is_named_with_the_server(self, guest, cluster):
+        content = os.urandom(8 * MIB)
+        (guest.share / "content").write_bytes(content)
         self.mount(guest, cluster)
         with firewall(cluster.data_port("ds1"), "reject with tcp reset"):
-            guest.run("dd if=/dev/zero of=/mnt/file bs=1M count=8 conv=fsync")
+            guest.run(f"timeout 60 dd if={guest.share}/content of=/mnt/file bs=1M conv=fsync")
+        cluster.check_copies("/data/file", content, 1)
         assert "cannot reach data server ds1" in examine(cluster)["fallback", "127.0.0.1"]["text"]
 
     def test_a_mount_that_hangs_holds_nothing_up(self, guest, cluster):

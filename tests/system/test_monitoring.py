@@ -18,7 +18,7 @@ RULES = (CONFIGS / "alerts.yml").read_text()
 ALERTS = re.findall(r"- alert: (\w+)", RULES)
 METRIC = re.compile(r"\b(?:pontoon|process)_\w+")
 MIB = 2**20
-NXIO = 6
+NXIO, ILLEGAL, LAYOUTUNAVAILABLE = 6, 10044, 10059
 
 
 def promtool(*args, text=None):
@@ -153,3 +153,22 @@ def test_every_line_of_a_json_log_parses_last_words_too(watched):
         lines = [json.loads(line) for line in watched.log(name).splitlines()]
         assert {tuple(line) for line in lines} == {("time", "level", "source", "message")}
     assert json.loads(watched.log("mds2").splitlines()[0])["source"] == "mds2"
+
+
+def test_a_client_that_keeps_failing_to_connect_is_refused_write_layouts(watched):
+    client, other = Client(watched.port), Client(watched.port)
+    client.put("/data/walled", b"contents")
+    file, opened = client.open("/data/walled")
+    layout = client.run(file, nfs4.layoutget(opened, mode=nfs4.READ))[-1]
+    failure = op(64, pack("QQxIxII", 0, 8, layout.stateid, 1, layout.device, NXIO, ILLEGAL))
+    grants = []
+
+    def is_refused():
+        client.exchange(client.prepare(file, failure, minor=2)).checked()
+        grants.append(client.exchange(client.prepare(file, nfs4.layoutget(layout.stateid))).status)
+        return grants[-1] == LAYOUTUNAVAILABLE
+    wait_until(is_refused, "a refusal")
+    assert grants[0] == 0
+    client.run(file, nfs4.layoutreturn(layout.stateid), nfs4.write(0, b"new", opened))
+    other.run(file, nfs4.layoutget(other.open("/data/walled")[1]))
+    assert other.get("/data/walled") == b"newtents"

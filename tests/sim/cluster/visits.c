@@ -122,7 +122,7 @@ static void report_on_layout(void)
 				     .gdia_maxcount = 4 * KIB,
 				     .gdia_notify_types = { 1, &notices } };
 	device_error4 error = { .de_status = chance(50) ? NFS4ERR_ACCESS : NFS4ERR_NXIO,
-				.de_opnum = OP_WRITE };
+				.de_opnum = OP_ILLEGAL };
 	memcpy(watch.gdia_device_id, inode->segments->mirrors[0].device_id, sizeof(deviceid4));
 	memcpy(error.de_deviceid, watch.gdia_device_id, sizeof(deviceid4));
 	struct compound compound = about_the_file();
