@@ -51,7 +51,7 @@ static void put_sample(struct metrics *metrics, const char *suffix, const char *
 	struct buf *out = metrics->out;
 	put_text(out, metrics->name);
 	put_text(out, suffix);
-	if (metrics->label) {
+	if (label_value) {
 		buf_put_u8(out, '{');
 		put_label(out, metrics->label, label_value);
 		buf_put_u8(out, '}');
@@ -104,7 +104,7 @@ void metrics_put_histogram(struct metrics *metrics, const char *label_value,
 	for (size_t i = 0; i <= HISTOGRAM_BOUNDS; i++) {
 		put_text(out, metrics->name);
 		put_text(out, "_bucket{");
-		if (metrics->label) {
+		if (label_value) {
 			put_label(out, metrics->label, label_value);
 			buf_put_u8(out, ',');
 		}

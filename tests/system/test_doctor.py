@@ -177,7 +177,8 @@ class TestWithLinux:
 
     @staticmethod
     def examine_in(guest, cluster, *args):
-        command = cluster.command("doctor", "--json", "--config", guest.share / "client.conf", *args)
+        config = guest.share / "client.conf"
+        command = cluster.command("doctor", "--json", "--config", config, *args)
         output = guest.run(f"{' '.join(command)} 2>/tmp/errors | cat || :")
         # This machine's disk is not what is tested here.
         return {key: finding for key, finding in problems_in(output).items()
@@ -196,7 +197,7 @@ class TestWithLinux:
         assert scrape("layoutstats_write_seconds_total") > 0
         assert self.examine_in(guest, cluster, "--mount", "/mnt") == {}
 
-    def test_a_firewalled_client_finishes_its_writes_and_is_named_with_the_server(self, guest, cluster):
+    def test_a_firewalled_client_finishes_its_writes_and_is_named(self, guest, cluster):
         content = os.urandom(8 * MIB)
         (guest.share / "content").write_bytes(content)
         self.mount(guest, cluster)

@@ -114,7 +114,8 @@ def test_the_page_shows_nothing_without_a_token_and_loads_nothing_from_elsewhere
             and event["params"]["documentURL"].startswith(origin)]
     assert origin + "ui/page.js" in urls and all(url.startswith((origin, "data:")) for url in urls)
     assert not any(site.token in url for url in urls)
-    assert [entry for entry in page.browser.get_log("browser") if entry["source"] != "network"] == []
+    console = page.browser.get_log("browser")
+    assert [entry for entry in console if entry["source"] != "network"] == []
     page.click("Sign out")
     page.shows("#sign-in", "Token")
     assert page.browser.execute_script("return sessionStorage.length") == 0
@@ -137,6 +138,7 @@ def test_users_names_are_text_and_rates_are_live(site, page):
     site.run("fs", "rm", f"/data/{MARKUP}")
 
 
+@pytest.mark.long
 def test_long_lists_come_in_pages(site, page):
     names = [f"s{number}" for number in range(60)]
     for name in names:
@@ -150,7 +152,7 @@ def test_long_lists_come_in_pages(site, page):
     assert site.api("GET", "/v1/overview?snapshots_from=-1").status == 400
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_page_of_a_dead_leader_leads_on_to_another_node(site, page):
     old, follower = site.leader(), site.followers()[0]
     page.open(site, old, site.token)
