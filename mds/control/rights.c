@@ -42,6 +42,8 @@ static const struct right {
 	{ check_protection, IN_QUERY_PATH },
 	{ explain_file, IN_QUERY_PATH },
 
+	{ get_diagnosis, ALL_VOLUMES },
+	{ get_overview, ALL_VOLUMES },
 	{ list_dependents, ALL_VOLUMES },
 	{ get_scrub, ALL_VOLUMES },
 	{ list_clients, ALL_VOLUMES },

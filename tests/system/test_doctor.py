@@ -84,14 +84,18 @@ def slow_syncs(pid, log):
 def test_a_healthy_cluster_has_no_problem_and_its_bundle_no_secret(patient, tmp_path):
     bundle = tmp_path / "bundle"
     patient.run("ds", "set", "ds1", "--label", "origin=s3://user:hunter2@host/b?key=hunter3")
-    output = patient.run("doctor", "--bundle", bundle).stdout
+    reader = patient.json("token", "create", "doctor", "--role", "reader")["token"]
+    config = tmp_path / "client.conf"
+    config.write_text(patient.config.read_text().replace(patient.token, reader))
+    output = patient.run("doctor", "--config", config, "--bundle", bundle).stdout
     assert "reaches 3 of 3 data servers" in output and output.count("syncs its log") == 3
     assert "PROBLEM" not in output and "Warning" not in output
 
     text = bundle.read_text()
     settings = (patient.dir / "mds1" / "config").read_text()
-    secrets = [patient.token, *re.findall(r"^secret = (\S+)", settings, re.M), "hunter"]
-    assert len(secrets) == 3 and not any(secret in text for secret in secrets)
+    secrets = [patient.token, reader, "hunter", "PRIVATE KEY",
+               *re.findall(r"^secret = (\S+)", settings, re.M)]
+    assert len(secrets) == 5 and not any(secret in text for secret in secrets)
     assert bundle.stat().st_mode & 0o777 == 0o600
     facts = json.loads(text)
     assert facts["status"]["data_servers"][0]["labels"]["origin"] == "s3://...@host/b?..."

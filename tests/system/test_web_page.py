@@ -95,7 +95,11 @@ def test_the_page_shows_nothing_without_a_token_and_loads_nothing_from_elsewhere
     page.shows("#refusal", "not this cluster's")
     assert page.rows("members") == [] and page.text("main") == ""
 
-    page.sign_in(site.token)
+    narrow = site.json("token", "create", "job", "--role", "operator", "--volume", "twin")["token"]
+    assert [site.api("GET", path, token=narrow).status
+            for path in ("/v1/overview", "/v1/diagnosis")] == [403, 403]
+    token = site.json("token", "create", "web", "--role", "reader")["token"]
+    page.sign_in(token)
     page.shows("#health", "ok")
     assert [row[:2] for row in page.rows("members")] == [
         [node, "leader" if node == leader else "follower"] for node in site.nodes]
@@ -113,7 +117,7 @@ def test_the_page_shows_nothing_without_a_token_and_loads_nothing_from_elsewhere
             if event["method"] == "Network.requestWillBeSent"
             and event["params"]["documentURL"].startswith(origin)]
     assert origin + "ui/page.js" in urls and all(url.startswith((origin, "data:")) for url in urls)
-    assert not any(site.token in url for url in urls)
+    assert not any(token in url for url in urls)
     console = page.browser.get_log("browser")
     assert [entry for entry in console if entry["source"] != "network"] == []
     page.click("Sign out")
