@@ -27,7 +27,7 @@ static const struct {
 	const char *use, *from;
 } ports[] = {
 	{ NFS_PORT, "NFS", "clients and administrators" },
-	{ API_PORT, "control API and metrics", "the nodes, administrators and Prometheus" },
+	{ API_PORT, "API, metrics, web page", "the nodes, administrators and Prometheus" },
 	{ PEER_PORT, "Raft", "the nodes" },
 	{ DATA_PORT, "pontoon-ds", "the nodes, clients and administrators" },
 };
@@ -229,6 +229,22 @@ static void describe_data_servers(const struct site *site, const struct site_nod
 		    at_port(site->nodes[i].address, DATA_PORT).text, site->nodes[i].name);
 }
 
+static void describe_scraping(const struct site *site, const struct site_node *node UNUSED,
+			      struct buf *out)
+{
+	put(out,
+	    "# /etc/prometheus/prometheus.yml, with " CERT_AUTHORITY_FILE
+	    " and Pontoon's alerts.yml beside it.\n"
+	    "global:\n  scrape_interval: 15s\n  evaluation_interval: 15s\n\n"
+	    "rule_files: [alerts.yml]\n\n"
+	    "scrape_configs:\n  - job_name: pontoon-%s\n    scheme: https\n"
+	    "    tls_config:\n      ca_file: " CERT_AUTHORITY_FILE "\n"
+	    "    static_configs:\n      - targets:\n",
+	    site->name);
+	for (size_t i = 0; i < site->node_count; i++)
+		put(out, "          - \"%s\"\n", at_port(site->nodes[i].address, API_PORT).text);
+}
+
 static pt_err failed_to(const char *verb, const char *path, struct error *error)
 {
 	return error_set(error, error_from_errno(errno), "cannot %s %s: %s", verb, path,
@@ -275,6 +291,7 @@ static pt_err write_site(const struct site *site, int dir, struct error *error)
 	for (size_t i = 0; i < site->node_count; i++)
 		TRY(write_node(site, &site->nodes[i], error));
 	TRY(write_new(site, NULL, DATA_SERVERS_FILE, describe_data_servers, error));
+	TRY(write_new(site, NULL, "prometheus.yml", describe_scraping, error));
 	TRY(write_new(site, NULL, "client.conf", describe_client, error));
 	return syncfs(dir) == 0 ? PT_OK : failed_to("sync", site->out, error);
 }
