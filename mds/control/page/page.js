@@ -2,6 +2,7 @@
 // index.html makes the browser refuse any other way.
 
 const REFRESH_MS = 2000;
+const STATUS_PAUSE_MS_PER_SERVER = 30;
 const PATIENCE_MS = 4000;
 const HISTORY = 60;
 const SERVERS_A_PAGE = 25;
@@ -14,7 +15,7 @@ const TONES = {
 const $ = (selector) => document.querySelector(selector);
 const view = { volume: "", places: { servers: [], volumes: [], snapshots: [] } };
 const drawn = new WeakMap();
-let samples = [], members = [], timer, round = 0;
+let samples = [], members = [], timer, round = 0, lastStatus;
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -213,6 +214,14 @@ async function get(path) {
   throw Object.assign(new Error(body.detail), { status: response.status });
 }
 
+// The status lists every data server, which with a thousand holds the leader up for tens of ms.
+async function getStatus() {
+  if (lastStatus && performance.now() < lastStatus.keptUntil) return lastStatus.status;
+  const status = await get("v1/status");
+  lastStatus = { status, keptUntil: performance.now() + STATUS_PAUSE_MS_PER_SERVER * status.data_servers.length };
+  return status;
+}
+
 async function refresh() {
   const ours = ++round;
   const query = new URLSearchParams({
@@ -221,9 +230,10 @@ async function refresh() {
     snapshots_from: view.places.snapshots.at(-1) ?? 0,
   });
   clearTimeout(timer);
-  const [status, overview, failure] = await Promise.all([get("v1/status"), get(`v1/overview?${query}`)])
+  const [status, overview, failure] = await Promise.all([getStatus(), get(`v1/overview?${query}`)])
     .catch((error) => [null, null, error]);
   if (ours !== round) return;
+  if (failure) lastStatus = undefined;
   if (failure?.status === 401) return signOut("That token is not this cluster's, or has been revoked.");
   if (failure?.status === 403) return signOut(failure.message);
   timer = setTimeout(refresh, REFRESH_MS);
