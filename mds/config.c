@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "common/cert.h"
+
 #define MIN_SECRET_BYTES 16
 #define PLACEHOLDER "CHANGE-ME"
 /* Ids are used in turn, so a fenced client's id must not come round again soon. */
@@ -305,6 +307,13 @@ static pt_err settle(struct mds_config *config, struct error *error)
 	return PT_OK;
 }
 
+/* For a fault that another module has put into words. */
+static pt_err blame_key(struct mds_config *config, const char *key, struct error *error)
+{
+	config_blame(&config->source, key, error, "%s: %s", key, error->message);
+	return config_locate(&config->source, error);
+}
+
 pt_err mds_config_load(const char *path, struct mds_config *config, struct error *error)
 {
 	*config =
@@ -314,8 +323,14 @@ pt_err mds_config_load(const char *path, struct mds_config *config, struct error
 	config->source =
 		(struct config_source){ .path = path, .keys = keys, .key_count = ARRAY_LEN(keys) };
 	TRY(config_read(&config->source, config, error));
+	if (cert_check_hosts(config->tls.names, error) != PT_OK)
+		return blame_key(config, "tls_names", error);
 	if (tls_config_settle(&config->tls, path, error) != PT_OK)
-		return error_prefix(error, "%s", path);
+		return blame_key(config,
+				 config->tls.ca[0]	 ? "tls_ca"
+				 : config->tls.ca_key[0] ? "tls_ca_key"
+							 : "tls",
+				 error);
 	return settle(config, error) == PT_OK ? PT_OK : config_locate(&config->source, error);
 }
 

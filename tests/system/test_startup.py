@@ -92,6 +92,8 @@ def test_the_order_and_case_of_members_make_no_difference(server):
     ("\n[members]", "floating_address = 10.0.0.10\n[members]", "its subnet", 7),
     ("\n[members]", "floating_address = 10.0.0.10/24\n[members]", "all addresses", 7),
     ("\n[members]", "floating_interface = eth0\n[members]", "needs floating_address", 7),
+    ("\n[members]", "tls_ca = ca.pem\n[members]", "needs both", 7),
+    ("\n[members]", "tls_names = a!b\n[members]", "tls_names", 7),
     ("\n[members]", "open_networks = all\n[members]", "not a network", 7),
     ("[members]\n", "[members]\nmds2 = 127.0.0.2:1, 127.0.0.2:2\n", "1, 3 or 5", 10),
     ("[members]\n", "[members]\nmds1 = 127.0.0.2:1, 127.0.0.2:2\n", "twice", 10),
