@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/log.h"
@@ -52,6 +53,18 @@ void *mem_copy(const void *data, size_t size)
 	if (size)
 		memcpy(copy, data, size);
 	return copy;
+}
+
+void *mem_table_new(size_t size)
+{
+	void *table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	(void)madvise(checked(table == MAP_FAILED ? NULL : table), size, MADV_HUGEPAGE);
+	return table;
+}
+
+void mem_table_free(void *table, size_t size)
+{
+	(void)munmap(table, size);
 }
 
 void mem_keep_large_blocks(void)

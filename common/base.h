@@ -32,6 +32,10 @@ void *mem_alloc(size_t size) __attribute__((malloc, returns_nonnull));
 void *mem_zalloc(size_t size) __attribute__((malloc, returns_nonnull));
 void *mem_resize(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 void *mem_copy(const void *data, size_t size) __attribute__((malloc, returns_nonnull));
+/* Zeroed and aligned memory for a large table that is read at random: in huge pages, where the
+ * kernel has them. */
+void *mem_table_new(size_t size) __attribute__((returns_nonnull));
+void mem_table_free(void *table, size_t size);
 /* For a process that moves bulk data: keeps up to 64 MiB of freed memory, where malloc would give
  * each large buffer back to the kernel and fault the next one in. */
 void mem_keep_large_blocks(void);

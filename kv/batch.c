@@ -2,6 +2,8 @@
 
 #include "kv/directory.h"
 
+#define PREFETCH_ROWS 16
+
 /* The writer's thread reads only this, the row's key and the value's bytes, which never change. */
 struct batch_row {
 	struct row *row;
@@ -9,30 +11,44 @@ struct batch_row {
 	enum stored stored;
 };
 
+static void prefetch_row(const struct row *row)
+{
+	__builtin_prefetch(row);
+	__builtin_prefetch(row->key);
+}
+
 void batch_take(struct batch *batch, struct kv *kv)
 {
+	struct rows *rows = &kv->rows;
 	*batch = (struct batch){ .index = kv->applied_index,
 				 .format = kv->format,
 				 .bytes = kv->dirty_bytes };
+	batch->rows = mem_resize(NULL, rows->dirty_count, sizeof(*batch->rows));
 	kv->dirty_bytes = 0;
-	size_t capacity = 0;
-	for (struct row *row = rows_seek(&kv->rows, slice_of("", 0)); row; row = rows_next(row)) {
-		if (!row->dirty)
-			continue;
-		if (batch->count == capacity) {
-			capacity = MAX(2 * capacity, 64);
-			batch->rows = mem_resize(batch->rows, capacity, sizeof(*batch->rows));
+	while (rows->dirty_count) {
+		struct row *row = rows->dirty[rows->dirty_count - 1];
+		if (rows->dirty_count > PREFETCH_ROWS) {
+			prefetch_row(rows->dirty[rows->dirty_count - PREFETCH_ROWS]);
+			__builtin_prefetch(
+				rows->dirty[rows->dirty_count - PREFETCH_ROWS / 2]->value);
 		}
 		batch->rows[batch->count++] =
 			(struct batch_row){ row, value_hold(row->value), row->stored };
-		row->dirty = false;
+		rows_set_dirty(rows, row, false);
 		row->in_batch = true;
 		row->stored = row->value ? STORED_YES : STORED_NO;
 	}
 }
 
+static int compare_keys(const void *a, const void *b)
+{
+	return slice_compare(row_key(((const struct batch_row *)a)->row),
+			     row_key(((const struct batch_row *)b)->row));
+}
+
 void batch_write(struct batch *batch, struct kv_backend *backend)
 {
+	qsort(batch->rows, batch->count, sizeof(*batch->rows), compare_keys);
 	struct kv_write *writes = mem_resize(NULL, batch->count + 2, sizeof(*writes));
 	uint8_t format[4], index[8];
 	store_u32(format, batch->format);
@@ -44,7 +60,7 @@ void batch_write(struct batch *batch, struct kv_backend *backend)
 	struct buf scratch = { 0 };
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct batch_row *item = &batch->rows[i];
-		struct slice key = item->row->key;
+		struct slice key = row_key(item->row);
 		/* A follower has not read the keys that it deletes. Asking the bloom filters costs
 		 * less than a needless tombstone, which would also slow scans. */
 		if (item->value)
@@ -64,18 +80,22 @@ static struct slice last_key_below(const void *arg, struct slice end)
 	size_t low = 0, high = batch->count;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		if (slice_compare(batch->rows[middle].row->key, end) < 0)
+		if (slice_compare(row_key(batch->rows[middle].row), end) < 0)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return low ? batch->rows[low - 1].row->key : slice_of("", 0);
+	return low ? row_key(batch->rows[low - 1].row) : slice_of("", 0);
 }
 
 void batch_finish(struct batch *batch, struct kv *kv)
 {
 	gaps_shrink(&kv->gaps, last_key_below, batch);
 	for (size_t i = 0; i < batch->count; i++) {
+		if (i + PREFETCH_ROWS < batch->count) {
+			prefetch_row(batch->rows[i + PREFETCH_ROWS].row);
+			__builtin_prefetch(batch->rows[i + PREFETCH_ROWS].value);
+		}
 		value_release(batch->rows[i].value);
 		batch->rows[i].row->in_batch = false;
 		rows_place(&kv->rows, batch->rows[i].row);

@@ -51,7 +51,7 @@ struct cursor *txn_scan(struct txn *txn, struct slice prefix, struct slice from)
 	from = later_of(later_of(from, prefix), slice_of(&first_table, 1));
 	if (slice_compare(from, cursor->end) >= 0)
 		return cursor;
-	cursor->row = rows_seek(&txn->kv->rows, from);
+	cursor->row = rows_seek(&txn->kv->rows, prefix, from);
 	struct slice stored_from = gaps_skip(&txn->kv->gaps, txn->kv->backend, from, cursor->end);
 	cursor->has_next_chunk = slice_compare(stored_from, cursor->end) < 0;
 	if (cursor->has_next_chunk)
@@ -95,14 +95,14 @@ static const struct stored_row *peek_stored(struct cursor *cursor)
 bool cursor_next(struct cursor *cursor, struct slice *key, struct slice *value)
 {
 	for (;;) {
-		if (cursor->row && slice_compare(cursor->row->key, cursor->end) >= 0)
+		if (cursor->row && slice_compare(row_key(cursor->row), cursor->end) >= 0)
 			cursor->row = NULL;
 		struct row *row = cursor->row;
 		const struct stored_row *stored = peek_stored(cursor);
 		if (!row && !stored)
 			return false;
 
-		int order = !row ? 1 : !stored ? -1 : slice_compare(row->key, stored->key);
+		int order = !row ? 1 : !stored ? -1 : slice_compare(row_key(row), stored->key);
 		if (order >= 0)
 			cursor->chunk_at++;
 		if (order > 0) {
@@ -112,7 +112,7 @@ bool cursor_next(struct cursor *cursor, struct slice *key, struct slice *value)
 		}
 		cursor->row = rows_next(row);
 		if (txn_read_row(cursor->txn, row, value)) {
-			*key = row->key;
+			*key = row_key(row);
 			return true;
 		}
 	}

@@ -63,6 +63,7 @@ static void cache_rows(void *arg)
 		if (!row->known)
 			row_load(kv, row, fetch->rows[i].found ? &fetch->rows[i].value : NULL);
 	}
+	kv->stats.keys_fetched += fetch->count;
 	rows_trim(&kv->rows);
 	fetch_free(fetch);
 	kv->options.fetched(kv->options.arg, number);
@@ -102,7 +103,7 @@ uint64_t txn_fetch(struct txn *txn, struct slice key)
 	struct fetcher *fetcher = kv->fetcher;
 	const struct row *row = rows_find(&kv->rows, key);
 	fetcher->cold_offers -= fetcher->cold_offers > 0;
-	if ((row && (row->known || row->ordered)) || gaps_find(&kv->gaps, key, NULL) ||
+	if ((row && (row->known || row_is_pinned(row))) || gaps_find(&kv->gaps, key, NULL) ||
 	    (!fetcher->gathering && fetcher->count == MAX_FETCHES))
 		return 0;
 	if (!fetcher->gathering)

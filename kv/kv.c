@@ -6,6 +6,8 @@
 #include "kv/layers.h"
 #include "kv/writer.h"
 
+#define PREFETCH_KEYS 8
+
 pt_err kv_open(struct env *env, const struct kv_options *options, struct kv **out,
 	       struct error *error)
 {
@@ -26,7 +28,7 @@ pt_err kv_open(struct env *env, const struct kv_options *options, struct kv **ou
 	/* Clients choose parts of keys, so they must not be able to predict the buckets. */
 	uint64_t hash_seed;
 	env_random(env, &hash_seed, sizeof(hash_seed));
-	uint64_t row_cache_bytes = options->cache_bytes / 2; /* The rest is the back end's. */
+	uint64_t row_cache_bytes = options->cache_bytes - kv_backend_cache_bytes(options);
 	rows_init(&kv->rows, row_cache_bytes, row_cache_bytes + options->committed_bytes / 4,
 		  hash_seed);
 	kv->writer = writer_new(kv);
@@ -71,12 +73,12 @@ static void apply_write(struct kv *kv, const struct kv_write *write)
 	rows_set_value(&kv->rows, row, applied_value(row, write));
 
 	if (write->is_deletion && row->stored == STORED_UNKNOWN) {
-		if (gaps_find(&kv->gaps, row->key, NULL))
+		if (gaps_find(&kv->gaps, row_key(row), NULL))
 			row->stored = STORED_NO;
 		else
-			gaps_note_miss(&kv->gaps, kv->backend, row->key);
+			gaps_note_miss(&kv->gaps, kv->backend, row_key(row));
 	}
-	row->dirty = !write->is_deletion || row->stored != STORED_NO;
+	rows_set_dirty(&kv->rows, row, !write->is_deletion || row->stored != STORED_NO);
 	if (row->dirty)
 		kv->dirty_bytes += row_bytes(row);
 	rows_place(&kv->rows, row);
@@ -89,8 +91,13 @@ pt_err kv_apply(struct kv *kv, uint64_t index, struct slice entry, struct error 
 	struct reader writes;
 	TRY(entry_open(entry, &writes, error));
 
-	struct kv_write write;
+	struct reader ahead = writes;
+	struct kv_write write, later;
+	for (size_t i = 0; i < PREFETCH_KEYS && entry_next(&ahead, &later); i++)
+		rows_prefetch(&kv->rows, later.key);
 	while (entry_next(&writes, &write)) {
+		if (entry_next(&ahead, &later))
+			rows_prefetch(&kv->rows, later.key);
 		apply_write(kv, &write);
 		kv->stats.keys_applied++;
 	}

@@ -43,6 +43,12 @@ struct kv_options {
 	void *arg;
 };
 
+/* The rest is for rows, since a row that is at hand costs a tenth of one in a cached block. */
+static inline uint64_t kv_backend_cache_bytes(const struct kv_options *options)
+{
+	return options->cache_bytes / 4;
+}
+
 /* For `open_backend`. */
 pt_err kv_rocksdb_open(struct env *env, const char *path, const struct kv_options *options,
 		       struct kv_backend **backend, struct error *error);
@@ -109,7 +115,8 @@ void kv_unwatch(struct kv_watcher *watcher);
 kv_ticket kv_barrier(struct kv *kv);
 /* The encoded size of all pending groups. */
 size_t kv_pending_bytes(const struct kv *kv);
-bool kv_has_unsealed(const struct kv *kv);
+/* The size of what kv_seal would give; 0 if all is sealed. */
+size_t kv_next_entry_bytes(const struct kv *kv);
 /* Closes the oldest unsealed group, appends its encoding, never empty, to `entry`, and returns
  * its ticket. */
 kv_ticket kv_seal(struct kv *kv, struct buf *entry);
@@ -141,7 +148,8 @@ void kv_install(struct kv *kv, const char *path, kv_done *done, void *arg);
 
 struct kv_stats {
 	uint64_t keys_applied, entry_bytes_applied;
-	uint64_t keys_stored; /* Written to the back end, after rewritten keys have collapsed. */
+	uint64_t keys_stored;  /* Written to the back end, after rewritten keys have collapsed. */
+	uint64_t keys_fetched; /* Read by other threads, for txn_fetch. */
 };
 
 struct kv_stats kv_stats(const struct kv *kv);

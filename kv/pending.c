@@ -37,8 +37,8 @@ static struct group *newest_unsealed(struct pending *pending)
 static struct kv_write as_kv_write(const struct group_write *write)
 {
 	if (!write->value)
-		return (struct kv_write){ .key = write->row->key, .is_deletion = true };
-	return (struct kv_write){ .key = write->row->key, .value = value_slice(write->value) };
+		return (struct kv_write){ .key = row_key(write->row), .is_deletion = true };
+	return (struct kv_write){ .key = row_key(write->row), .value = value_slice(write->value) };
 }
 
 static size_t encoded_bytes(const struct group_write *write)
@@ -109,9 +109,9 @@ size_t kv_pending_bytes(const struct kv *kv)
 	return kv->pending.bytes;
 }
 
-bool kv_has_unsealed(const struct kv *kv)
+size_t kv_next_entry_bytes(const struct kv *kv)
 {
-	return kv->pending.oldest_unsealed != NULL;
+	return kv->pending.oldest_unsealed ? kv->pending.oldest_unsealed->bytes : 0;
 }
 
 kv_ticket kv_seal(struct kv *kv, struct buf *entry)

@@ -19,6 +19,8 @@ static const char tuning[] = "write_buffer_size=32M;"
 			     "max_write_buffer_number=4;"
 			     "max_background_jobs=4;"
 			     "memtable_whole_key_filtering=true;"
+			     /* Batches are sorted, so a key's place is near that of the last. */
+			     "memtable_insert_with_hint_prefix_extractor=fixed:1;"
 			     "memtable_prefix_bloom_size_ratio=0.02;"
 			     "level_compaction_dynamic_level_bytes=true;"
 			     "compression=kLZ4Compression;"
@@ -367,7 +369,8 @@ pt_err kv_rocksdb_open(struct env *env, const char *path, const struct kv_option
 {
 	char *problem = NULL;
 	TRY(check_room(env, options->dir, error));
-	rocksdb_t *db = open_db(path, !env_exists(env, path), options->cache_bytes / 2, &problem);
+	rocksdb_t *db =
+		open_db(path, !env_exists(env, path), kv_backend_cache_bytes(options), &problem);
 	if (problem)
 		return error_from_problem(error, "open the store in", path, problem);
 
@@ -385,8 +388,6 @@ pt_err kv_rocksdb_open(struct env *env, const char *path, const struct kv_option
 	rocksdb_readoptions_set_max_skippable_internal_keys(rocks->impatient.options,
 							    MAX_SKIPPED_KEYS);
 	rocksdb_writeoptions_disable_WAL(rocks->write_options, 1);
-	/* Batches are sorted, so each key goes into the memtable near the one before. */
-	rocksdb_writeoptions_set_memtable_insert_hint_per_batch(rocks->write_options, 1);
 	*backend = &rocks->backend;
 	return PT_OK;
 }

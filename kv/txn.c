@@ -33,10 +33,10 @@ void row_load(struct kv *kv, struct row *row, const struct buf *stored)
 
 static void load(struct kv *kv, struct row *row)
 {
-	bool in_gap = gaps_find(&kv->gaps, row->key, NULL);
-	bool found = !in_gap && kv->backend->ops->get(kv->backend, row->key, &kv->scratch);
+	bool in_gap = gaps_find(&kv->gaps, row_key(row), NULL);
+	bool found = !in_gap && kv->backend->ops->get(kv->backend, row_key(row), &kv->scratch);
 	if (!in_gap && !found)
-		gaps_note_miss(&kv->gaps, kv->backend, row->key);
+		gaps_note_miss(&kv->gaps, kv->backend, row_key(row));
 	row_load(kv, row, found ? &kv->scratch : NULL);
 }
 
@@ -61,7 +61,7 @@ bool txn_read_row(struct txn *txn, struct row *row, struct slice *value)
 bool txn_get(struct txn *txn, struct slice key, struct slice *value)
 {
 	struct row *row = row_of(txn, key);
-	if (!row->ordered && !row->known)
+	if (!row_is_pinned(row) && !row->known)
 		load(txn->kv, row);
 	return txn_read_row(txn, row, value);
 }
@@ -69,7 +69,7 @@ bool txn_get(struct txn *txn, struct slice key, struct slice *value)
 static size_t encoded_bytes(const struct txn_write *write)
 {
 	return entry_write_bytes(
-		&(struct kv_write){ write->row->key, write->value, write->is_deletion });
+		&(struct kv_write){ row_key(write->row), write->value, write->is_deletion });
 }
 
 static void add_write(struct txn *txn, struct slice key, struct slice value, bool is_deletion)
@@ -133,7 +133,7 @@ static void tell_watcher(struct txn *txn, struct kv_watcher *watcher, bool after
 	txn->hides_writes = !after;
 	for (size_t i = 0; i < txn->write_count; i++)
 		if (!txn->writes[i].earlier_write)
-			watcher->written(watcher, txn, txn->writes[i].row->key, after);
+			watcher->written(watcher, txn, row_key(txn->writes[i].row), after);
 }
 
 kv_ticket txn_commit(struct txn *txn)

@@ -30,7 +30,7 @@ struct node_options node_default_options(void)
 		.election_timeout_ms = 200,
 		.heartbeat_ms = 40,
 		.log_bytes = 256 * MIB,
-		.cache_bytes = 128 * MIB,
+		.cache_bytes = 512 * MIB,
 		.committed_bytes = 64 * MIB,
 		.lease_ms = 90000,
 		.recall_ms = 2000,

@@ -6,6 +6,8 @@
 
 /* One entry can be on its way to the disks while the next is sent; all else gathers. */
 #define MAX_ENTRIES_IN_FLIGHT 2
+/* An entry costs every node a sync and several wakings, so the second must be worth that. */
+#define LEAST_SECOND_ENTRY_BYTES (8 * KIB)
 #define MAX_PENDING_BYTES (16 * MIB)
 
 _Static_assert(KV_GROUP_BYTES + KV_MAX_TXN_BYTES < REPLICA_MAX_ENTRY_BYTES,
@@ -39,10 +41,16 @@ struct group *core_group(struct core *core, kv_ticket ticket)
 	return group;
 }
 
+static bool entry_is_due(const struct core *core)
+{
+	size_t least_bytes = core->entries_in_flight ? LEAST_SECOND_ENTRY_BYTES : 1;
+	return core->entries_in_flight < MAX_ENTRIES_IN_FLIGHT &&
+	       kv_next_entry_bytes(core->kv) >= least_bytes;
+}
+
 static void submit_groups(struct core *core)
 {
-	while (core->entries_in_flight < MAX_ENTRIES_IN_FLIGHT && kv_has_unsealed(core->kv) &&
-	       !kv_is_full(core->kv) && replica_can_submit(core->replica)) {
+	while (entry_is_due(core) && !kv_is_full(core->kv) && replica_can_submit(core->replica)) {
 		core->entry.len = 0;
 		struct group *group = core_group(core, kv_seal(core->kv, &core->entry));
 		group->index = replica_submit(core->replica, buf_slice(&core->entry));

@@ -112,7 +112,7 @@ void rig_flush(struct rig *rig)
 
 void rig_commit_pending(struct rig *rig)
 {
-	while (kv_has_unsealed(rig->kv)) {
+	while (kv_next_entry_bytes(rig->kv)) {
 		struct buf entry = { 0 };
 		kv_ticket ticket = kv_seal(rig->kv, &entry);
 		uint64_t index = kv_applied_index(rig->kv) + 1;

@@ -159,7 +159,7 @@ static void seal(struct model *model)
 	struct kv *kv = model->rig->kv;
 	struct group *group = newest_group(model);
 	bool is_open = group && group->entry.len == 0;
-	assert_int_equal(kv_has_unsealed(kv), is_open);
+	assert_int_equal(kv_next_entry_bytes(kv) > 0, is_open);
 	if (!is_open && model->group_count == MAX_GROUPS)
 		return;
 	group = open_group(model);
