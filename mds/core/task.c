@@ -283,7 +283,9 @@ pt_err task_fetch(struct task *task, struct view view, struct slice key)
 
 bool task_should_fetch(const struct task *task)
 {
-	return txn_reads_are_cold(task->txn) && !TAILQ_EMPTY(&task->core->ready);
+	bool others_wait = !TAILQ_EMPTY(&task->core->ready) ||
+			   (task->lane && !TAILQ_EMPTY(&task->lane->ready));
+	return others_wait && txn_reads_are_cold(task->txn);
 }
 
 void task_after_commit(struct task *task, env_callback *act, void *arg)

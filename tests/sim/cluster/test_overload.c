@@ -211,6 +211,29 @@ static void a_host_cannot_introduce_clients_without_end(void)
 	flood_end();
 }
 
+static void note_found(UNUSED void *arg, const struct client_result *result)
+{
+	flood.ended++;
+	flood.succeeded += result->err == PT_OK;
+}
+
+static void cold_rows_of_a_single_busy_host_are_read_by_other_threads(void)
+{
+	char names[200][8];
+	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+		text_format(names[i], sizeof(names[i]), "f%zu", i);
+		name_create(alice, names[i]);
+	}
+	sleep_ms(5000); /* They reach the back end, and are more than the cache holds. */
+	for (; flood.sent < ARRAY_LEN(names); flood.sent++)
+		client_lookup(alice->client, &alice->root, names[flood.sent], note_found, NULL);
+	run_until(all_have_ended, "the lookups");
+	assert_int_equal(flood.succeeded, ARRAY_LEN(names));
+	struct core *core = node_mds(cluster_leader()->node)->core;
+	assert_in_range(kv_stats(core_store(core)).keys_fetched, ARRAY_LEN(names) / 2, SIZE_MAX);
+	flood_end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -219,6 +242,7 @@ int main(void)
 		SCENE(half_sent_requests_hold_up_only_their_host_and_not_for_ever),
 		SCENE(a_host_that_waits_on_very_many_connections_loses_some),
 		SCENE(a_host_cannot_take_all_connections),
+		SCENE(cold_rows_of_a_single_busy_host_are_read_by_other_threads),
 		LARGE_SCENE(a_host_cannot_introduce_clients_without_end),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
