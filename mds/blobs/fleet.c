@@ -63,6 +63,8 @@ struct fleet {
 	struct placement_server *members;
 	size_t member_count;
 	uint64_t changes;
+	unsigned write_order;
+	bool knows_write_order;
 	uint64_t announced_ms;	      /* When a probe last woke those who wait for a server. */
 	TAILQ_HEAD(, link) newcomers; /* Their first probe has yet to start. */
 	struct env_timer *newcomer_timer;
@@ -380,6 +382,7 @@ void fleet_describe(struct fleet *fleet, const struct server *server)
 	member->resting = server->duty == DUTY_MAINTENANCE;
 	member->draining = server->duty == DUTY_DRAINING;
 	member->max_write_bytes = server->addresses.max_write_bytes;
+	fleet->knows_write_order = false;
 	member->label_count = server->label_count;
 	member->labels = link->labels;
 	member->local_count = server->local_count;
@@ -484,6 +487,7 @@ void fleet_retire(struct fleet *fleet, uint64_t server)
 		find(fleet, fleet->members[i].id)->position = i;
 	}
 	link->member = false;
+	fleet->knows_write_order = false;
 	disconnect(link, "it has been removed");
 }
 
@@ -633,6 +637,20 @@ const struct placement_server *fleet_member(const struct fleet *fleet, uint64_t 
 	const struct link *link = find(fleet, server);
 	INVARIANT(link && link->member);
 	return &fleet->members[link->position];
+}
+
+unsigned fleet_common_write_order(struct fleet *fleet)
+{
+	if (fleet->knows_write_order)
+		return fleet->write_order;
+	uint32_t least = ENGINE_MAX_IO_BYTES, most = 0;
+	for (size_t i = 0; i < fleet->member_count; i++) {
+		least = MIN(least, fleet->members[i].max_write_bytes);
+		most = MAX(most, fleet->members[i].max_write_bytes);
+	}
+	fleet->write_order = least < most ? 31 - (unsigned)__builtin_clz(least | 1) : 0;
+	fleet->knows_write_order = true;
+	return fleet->write_order;
 }
 
 void fleet_set_lost(struct fleet *fleet, uint64_t server, bool lost)

@@ -64,6 +64,8 @@ const struct placement_server *fleet_members(const struct fleet *fleet, size_t *
 bool fleet_has_member(const struct fleet *fleet, uint64_t server);
 /* One member, likewise. */
 const struct placement_server *fleet_member(const struct fleet *fleet, uint64_t server);
+/* The log to base 2 of a size of write that all members take; 0 if they all have the same limit. */
+unsigned fleet_common_write_order(struct fleet *fleet);
 /* Takes a member's labels, duty, clients, device and marker, once the step has stored its row. */
 void fleet_describe(struct fleet *fleet, const struct server *server);
 void fleet_set_lost(struct fleet *fleet, uint64_t server, bool lost);

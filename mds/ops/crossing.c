@@ -99,19 +99,6 @@ static pt_err cut_at_tail(const struct mds *mds, const struct client *client,
 	return may_relay(mds, client) ? PT_OK : PT_ERR_UNSUPPORTED;
 }
 
-/* 0 if all servers take writes of one size. */
-static unsigned common_write_order(const struct fleet *fleet)
-{
-	size_t count;
-	const struct placement_server *servers = fleet_members(fleet, &count);
-	uint32_t least = ENGINE_MAX_IO_BYTES, most = 0;
-	for (size_t i = 0; i < count; i++) {
-		least = MIN(least, servers[i].max_write_bytes);
-		most = MAX(most, servers[i].max_write_bytes);
-	}
-	return least < most ? 31 - (unsigned)__builtin_clz(least | 1) : 0;
-}
-
 pt_err crossing_shape_grant(struct request *request, const struct client *client, struct blob *blob,
 			    uint64_t offset, struct grant *grant)
 {
@@ -131,7 +118,7 @@ pt_err crossing_shape_grant(struct request *request, const struct client *client
 	for (size_t i = copies; i < grant->mirror_count; i++)
 		grant->mirrors[i] = grant->mirrors[0];
 	if (grant->mirror_count > 1)
-		grant->write_order = common_write_order(request->mds->fleet);
+		grant->write_order = fleet_common_write_order(request->mds->fleet);
 	if (blob_ok_copies(blob) > 1 && may_get_resent_writes(&request->task, client->id, blob)) {
 		blob_doubt(blob);
 		blob_put(&request->task, blob);

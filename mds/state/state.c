@@ -138,9 +138,17 @@ bool state_get(struct task *task, uint64_t client, enum state_kind kind, uint64_
 	return true;
 }
 
+/* The totals are needed anyway, and spare us asking the back end for a row that is not there. */
+static bool file_has_state(struct task *task, struct file_id file, enum state_kind kind)
+{
+	struct file_use use = file_use_get(task, file);
+	return (kind == STATE_OPEN ? use.opens : kind == STATE_LOCK ? use.locks : use.layouts) > 0;
+}
+
 bool state_get_layout(struct task *task, struct file_id file, uint64_t client, struct state *state)
 {
-	return get(task, &(struct state){ .file = file, .kind = STATE_LAYOUT, .client = client },
+	return file_has_state(task, file, STATE_LAYOUT) &&
+	       get(task, &(struct state){ .file = file, .kind = STATE_LAYOUT, .client = client },
 		   state);
 }
 
@@ -221,7 +229,7 @@ void state_init(struct task *task, struct file_id file, enum state_kind kind, ui
 void state_put(struct task *task, const struct state *state)
 {
 	struct state old;
-	bool existed = get(task, state, &old);
+	bool existed = file_has_state(task, state->file, state->kind) && get(task, state, &old);
 	INVARIANT(!existed || old.id == state->id);
 	if (!existed) {
 		struct buf *row = row_begin(task);
@@ -253,8 +261,7 @@ struct state_cursor states_scan(struct task *task, struct file_id file, enum sta
 				uint64_t client)
 {
 	struct state_cursor cursor = { .task = task };
-	struct file_use use = file_use_get(task, file);
-	if ((kind == STATE_OPEN ? use.opens : kind == STATE_LOCK ? use.locks : use.layouts) == 0)
+	if (!file_has_state(task, file, kind))
 		return cursor;
 	struct slice prefix = KEY(TABLE_STATE, file.volume, file.inode, kind, client);
 	if (client == ANY_CLIENT)
