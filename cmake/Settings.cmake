@@ -21,6 +21,10 @@ if(PONTOON_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
+# Rows are decoded by many small functions in other files. Tests are spared the slower links.
+if(NOT PONTOON_SANITIZE AND NOT PONTOON_TESTS AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
 if(PONTOON_FUZZ)
   # Unlike gcc, clang warns of fields that an inner initializer leaves zero.
   add_compile_options(-fsanitize=fuzzer-no-link -Wno-missing-field-initializers)

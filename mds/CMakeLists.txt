@@ -17,3 +17,10 @@ add_subdirectory(ha)
 pontoon_program(pontoon-mds main.c pt_plugin pt_control pt_ha)
 target_sources(pontoon-mds PRIVATE config.c config_tls.c daemon.c lookout.c recover.c recover_backup.c
                recover_owner.c renewal.c)
+
+# Faster than glibc's for many small rows. jemalloc is too, but hangs under the harness's libfaketime.
+if(NOT PONTOON_SANITIZE)
+  find_library(MIMALLOC mimalloc REQUIRED)
+  target_link_libraries(pontoon-mds PRIVATE -Wl,--push-state,--no-as-needed ${MIMALLOC}
+                                            -Wl,--pop-state)
+endif()
