@@ -206,8 +206,9 @@ void change_attributes(struct call *call, file_callback *changed)
 	if (call->attributes.size.set_it || call->attributes.mtime.set_it == SET_TO_SERVER_TIME)
 		file_note_write(file);
 	call->user.resume = changed;
+	enum disk_op op = call->attributes.size.set_it ? DISK_RUN : DISK_RUN_BRIEF;
 	call->request = (struct disk_request){
-		.op = DISK_RUN, .run = apply_change, .done = change_applied, .arg = call
+		.op = op, .run = apply_change, .done = change_applied, .arg = call
 	};
 	disk_submit(call->service->disk, &call->request);
 }

@@ -10,11 +10,22 @@
 
 #define RING_ENTRIES 256
 #define POOL_THREADS "16"
+#define MAX_SHARERS 16
 /* No flag that waits: that would take the report of a failed write away from the next sync. */
 #define WRITE_BACK_FLAGS SYNC_FILE_RANGE_WRITE
 
+/* Brief requests that go to a thread together. */
+struct sharers {
+	uv_work_t work;
+	size_t count;
+	struct disk_request *requests[MAX_SHARERS];
+	SLIST_ENTRY(sharers) link;
+};
+
 struct disk {
 	struct env *env;
+	SLIST_HEAD(, sharers) gathering; /* Newest first. */
+	struct env_timer *gather_timer;
 	bool has_ring;
 	struct io_uring ring;
 	unsigned in_ring; /* At most RING_ENTRIES, so that neither of its queues overflows. */
@@ -69,6 +80,45 @@ static void thread_finished(uv_work_t *work, int status UNUSED)
 {
 	struct disk_request *request = CONTAINER_OF(work, struct disk_request, work);
 	request->done(request->arg);
+}
+
+static void run_sharers(uv_work_t *work)
+{
+	struct sharers *sharers = CONTAINER_OF(work, struct sharers, work);
+	for (size_t i = 0; i < sharers->count; i++)
+		sharers->requests[i]->error = sharers->requests[i]->run(sharers->requests[i]->arg);
+}
+
+static void sharers_finished(uv_work_t *work, int status UNUSED)
+{
+	struct sharers *sharers = CONTAINER_OF(work, struct sharers, work);
+	for (size_t i = 0; i < sharers->count; i++)
+		sharers->requests[i]->done(sharers->requests[i]->arg);
+	free(sharers);
+}
+
+static void submit_gathered(void *arg)
+{
+	struct disk *disk = arg;
+	for (struct sharers *sharers; (sharers = SLIST_FIRST(&disk->gathering));) {
+		SLIST_REMOVE_HEAD(&disk->gathering, link);
+		int result = uv_queue_work(env_uv_loop(disk->env), &sharers->work, run_sharers,
+					   sharers_finished);
+		INVARIANT(result == 0);
+	}
+}
+
+static void gather(struct disk *disk, struct disk_request *request)
+{
+	struct sharers *sharers = SLIST_FIRST(&disk->gathering);
+	while (sharers && sharers->requests[0]->run != request->run)
+		sharers = SLIST_NEXT(sharers, link);
+	if (!sharers || sharers->count == MAX_SHARERS) {
+		sharers = mem_zalloc(sizeof(*sharers));
+		SLIST_INSERT_HEAD(&disk->gathering, sharers, link);
+	}
+	sharers->requests[sharers->count++] = request;
+	env_timer_start(disk->gather_timer, 0);
 }
 
 static void prepare_entry(struct io_uring_sqe *entry, struct disk_request *request)
@@ -130,6 +180,10 @@ void disk_submit(struct disk *disk, struct disk_request *request)
 {
 	request->error = 0;
 	request->transferred = 0;
+	if (request->op == DISK_RUN_BRIEF) {
+		gather(disk, request);
+		return;
+	}
 	if (disk->has_ring && request->op != DISK_RUN) {
 		STAILQ_INSERT_TAIL(&disk->waiting, request, link);
 		env_timer_start(disk->submit_timer, 0);
@@ -189,6 +243,7 @@ pt_err disk_open(struct env *env, enum disk_mode mode, struct disk **disk, struc
 	}
 	if (number)
 		log_info("io_uring is not available (%s), so threads do the I/O", strerror(number));
+	opened->gather_timer = env_timer_new(env, submit_gathered, opened);
 	*disk = opened;
 	return PT_OK;
 }
@@ -202,7 +257,11 @@ static void poll_closed(uv_handle_t *poll)
 
 void disk_close(struct disk *disk)
 {
-	if (!disk || !disk->has_ring) {
+	if (!disk)
+		return;
+	INVARIANT(SLIST_EMPTY(&disk->gathering));
+	env_timer_free(disk->gather_timer);
+	if (!disk->has_ring) {
 		free(disk);
 		return;
 	}

@@ -13,6 +13,9 @@ enum disk_op {
 	DISK_SYNC,
 	DISK_WRITE_BACK, /* Sends a range on its way to the disk. It makes nothing durable. */
 	DISK_RUN,	 /* Calls `run` on a thread. */
+	/* The same, for a `run` that costs less than waking a thread. It may share the thread with
+	 * others of the same `run`, and then is done when they all are. */
+	DISK_RUN_BRIEF,
 };
 
 /* The caller's, and left alone until `done`, which runs later on the loop. */

@@ -22,10 +22,10 @@ struct files {
 
 static void admit_waiting(struct file *file);
 
-static void run_for_file(struct file *file, int (*run)(void *arg), env_callback *done)
+static void run_for_file(struct file *file, enum disk_op op, int (*run)(void *arg),
+			 env_callback *done)
 {
-	file->request =
-		(struct disk_request){ .op = DISK_RUN, .run = run, .done = done, .arg = file };
+	file->request = (struct disk_request){ .op = op, .run = run, .done = done, .arg = file };
 	disk_submit(file->files->disk, &file->request);
 }
 
@@ -69,7 +69,7 @@ static void retire(struct file *file)
 	leave_idle(file);
 	leave_cache(file);
 	file->state = FILE_CLOSING;
-	run_for_file(file, close_file, file_closed);
+	run_for_file(file, DISK_RUN_BRIEF, close_file, file_closed);
 }
 
 /* The kernel reports lost writes once. From then on only the verifier tells their writers. */
@@ -109,7 +109,7 @@ static void evict(struct file *file)
 	leave_idle(file);
 	file->state = FILE_FLUSHING;
 	file->evicting = true;
-	run_for_file(file, flush_file, file_flushed);
+	run_for_file(file, DISK_RUN, flush_file, file_flushed);
 }
 
 static void become_unused(struct file *file)
@@ -203,7 +203,7 @@ void file_acquire(struct files *files, const struct handle *handle, struct file_
 	}
 	if (!file) {
 		file = file_new(files, handle, key);
-		run_for_file(file, open_file, file_opened);
+		run_for_file(file, DISK_RUN, open_file, file_opened);
 	}
 	leave_idle(file);
 	file->evicting = false;
