@@ -6,7 +6,8 @@
 #define LOG_FORMAT 1
 #define IDENTITY_MAGIC "PTRAFTLG"
 #define UNFILLED "unfilled\n" /* So that a lost or emptied segment never looks like a new one. */
-#define FILL_CHUNK_BYTES MIB
+/* Each is synced by itself, since an append waits for all that the disk has been given. */
+#define FILL_CHUNK_BYTES (256 * KIB)
 
 struct path {
 	char text[PATH_MAX];
@@ -61,11 +62,12 @@ static pt_err make_file(struct env *env, const char *path, struct slice pattern,
 	struct env_file *file;
 	TRY(env_file_open(env, path, ENV_OPEN_WRITE | ENV_OPEN_CREATE, &file, error));
 	pt_err err = PT_OK;
-	for (uint64_t at = 0; at < size && err == PT_OK; at += pattern.len)
+	for (uint64_t at = 0; at < size && err == PT_OK; at += pattern.len) {
 		err = env_file_write(file, at, slice_of(pattern.data, MIN(pattern.len, size - at)),
 				     error);
-	if (err == PT_OK)
-		err = env_file_sync(file, error);
+		if (err == PT_OK)
+			err = env_file_sync(file, error);
+	}
 	env_file_close(file);
 	return err;
 }
