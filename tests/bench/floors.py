@@ -1,19 +1,24 @@
-"""What no change can beat on this machine: a synced append, and an empty commit on three nodes."""
+"""What no change can beat on this machine: a synced append, an empty commit on three nodes, and
+the time for which the machine itself stands still."""
 
 from __future__ import annotations
 
 import os
 import select
 import subprocess
+import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Iterator
 
 from stage import Stage, start_server
 
 from cluster import COMMAND_LIMIT_S, PortRange
 
 APPEND_BYTES = 4096
+NAP_S = 0.002
 
 
 def synced_appends_us(home: Path, count: int) -> list[float]:
@@ -25,6 +30,33 @@ def synced_appends_us(home: Path, count: int) -> list[float]:
             os.fdatasync(file.fileno())
             times_us.append((time.perf_counter() - start) * 1e6)
     return times_us
+
+
+@contextmanager
+def standstills(longer_ms: float) -> Iterator[dict[str, float]]:
+    """Gives, at the end, the share of the time at which a real-time thread was over `longer_ms`
+    from running. Only a virtual machine's host can keep it waiting. It needs root."""
+    stop = threading.Event()
+    found: dict[str, float] = {}
+
+    def watch() -> float:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        start = last = time.monotonic()
+        lost = 0.0
+        while not stop.wait(NAP_S):
+            now = time.monotonic()
+            lost += max(0, now - last - NAP_S - longer_ms / 1000)
+            last = now
+        return lost / max(last - start, NAP_S)
+
+    with ThreadPoolExecutor(1) as pool:
+        share = pool.submit(watch)
+        try:
+            yield found
+        finally:
+            stop.set()
+        if not isinstance(share.exception(), PermissionError):
+            found["standstill_share"] = share.result()
 
 
 def empty_commit_program(stage: Stage) -> Path:

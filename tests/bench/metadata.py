@@ -98,7 +98,7 @@ class Contest:
         with self._cluster() as cluster:
             appends = floors.synced_appends_us(self.stage.home, self.serial_calls // 2)
             for _ in range(LATENCY_TRIES):
-                with upkeep_of(cluster) as upkeep:
+                with upkeep_of(cluster) as upkeep, floors.standstills(P99_MS) as still:
                     row = run_work(self.stage.programs, cluster, ["create"],
                                    LATENCY_LENGTH * self.stage.options.files, f"--rate={rate}",
                                    "--keep")["results"]["create"]
@@ -106,7 +106,8 @@ class Contest:
                     break
         appends = sorted(appends + floors.synced_appends_us(self.stage.home, len(appends) + 1))
         self.ours["latency"].append(
-            {**row, **upkeep, "rate": rate, "append_p99_us": appends[len(appends) * 99 // 100]})
+            {**row, **upkeep, **still, "rate": rate,
+             "append_p99_us": appends[len(appends) * 99 // 100]})
 
 
 @contextmanager
@@ -202,6 +203,9 @@ def print_rows(rows: list[Row]) -> None:
                   f"of the log and the compaction of {row['files_compacted']} files; a pass "
                   f"needs both. The longest took {row['max_us']:,} us. A synced "
                   f"append's p99 is {row['append_p99_us']:,.0f} us.")
+        if "standstill_share" in row:
+            print(f"For {row['standstill_share']:.1%} of that run, the machine itself stood still "
+                  f"with over {P99_MS} ms to go.")
         if any(samples(row["turns"], "elections")):
             print(f"There was an election during {row['name']}.")
     print()
