@@ -23,6 +23,10 @@ static const char tuning[] = "write_buffer_size=32M;"
 			     "memtable_insert_with_hint_prefix_extractor=fixed:1;"
 			     "memtable_prefix_bloom_size_ratio=0.02;"
 			     "level_compaction_dynamic_level_bytes=true;"
+			     /* Level 0 spans all keys, and so rewrites all of the next. */
+			     "max_bytes_for_level_base=32M;"
+			     "target_file_size_base=8M;"
+			     "target_file_size_multiplier=2;"
 			     "compression=kLZ4Compression;"
 			     /* Spreads out write-back, which would hold up the log's syncs. */
 			     "bytes_per_sync=1M;"

@@ -37,7 +37,8 @@ Trees = dict[str, dict[str, Any]]  # The path and the number of files, for each 
 def fill(stage: Stage, cluster: Cluster, files: int) -> Trees:
     trees = {}
     for (shape, flag), count in zip(SHAPES.items(), (files - files // 10, files // 10)):
-        report = run_work(stage.programs, cluster, ["create"], count, flag, "--keep")
+        report = run_work(stage.programs, cluster, ["create"], count, flag, "--keep",
+                          "--slots=64")
         rate = report["results"]["create"]["per_second"]
         trees[shape] = {"path": report["path"], "files": count, "fill_per_second": rate}
         print(f"  Made {count:,} files ({shape}) at {rate:,}/s", file=sys.stderr)
