@@ -7,6 +7,8 @@
 #define MAX_ABSENT_BYTES (256 * KIB)
 /* In a row, so that one eviction cannot go round a whole cache of used rows. */
 #define MAX_REPRIEVES 8
+/* On a shelf. A scan sorts them all at once, and must not hold up heartbeats. */
+#define MAX_UNSORTED_ROWS 16384
 
 static int compare_rows(const struct row *a, const struct row *b)
 {
@@ -54,7 +56,7 @@ void rows_init(struct rows *rows, uint64_t cache_bytes, uint64_t total_bytes, ui
 	row_index_init(&rows->index, total_bytes, hash_seed);
 	RB_INIT(&rows->tree);
 	for (size_t i = 0; i < ROW_SHELVES; i++)
-		TAILQ_INIT(&rows->unsorted[i]);
+		TAILQ_INIT(&rows->unsorted[i].rows);
 	TAILQ_INIT(&rows->present.rows);
 	TAILQ_INIT(&rows->absent.rows);
 }
@@ -64,7 +66,7 @@ static bool names_a_shelf(struct slice prefix)
 	return prefix.len > (prefix.len && prefix.data[0] == TABLE_LIVE ? BRANCH_PREFIX_BYTES : 0);
 }
 
-static struct row_list *shelf_of(struct rows *rows, struct slice key)
+static struct row_shelf *shelf_of(struct rows *rows, struct slice key)
 {
 	bool is_versioned = key.data[0] == TABLE_LIVE && names_a_shelf(key);
 	return &rows->unsorted[is_versioned ? 256 + key.data[BRANCH_PREFIX_BYTES] : key.data[0]];
@@ -81,8 +83,9 @@ static void enter(struct rows *rows, struct row *row, enum row_place place)
 	if (place == ROW_SORTED) {
 		RB_INSERT(row_tree, &rows->tree, row);
 	} else if (place == ROW_UNSORTED) {
-		struct row_list *shelf = shelf_of(rows, row_key(row));
-		TAILQ_INSERT_TAIL(shelf, row, list_link);
+		struct row_shelf *shelf = shelf_of(rows, row_key(row));
+		TAILQ_INSERT_TAIL(&shelf->rows, row, list_link);
+		shelf->count++;
 	} else {
 		struct row_cache *cache = cache_of(rows, row);
 		TAILQ_INSERT_TAIL(&cache->rows, row, list_link);
@@ -95,8 +98,9 @@ static void leave(struct rows *rows, struct row *row)
 	if (row->place == ROW_SORTED) {
 		RB_REMOVE(row_tree, &rows->tree, row);
 	} else if (row->place == ROW_UNSORTED) {
-		struct row_list *shelf = shelf_of(rows, row_key(row));
-		TAILQ_REMOVE(shelf, row, list_link);
+		struct row_shelf *shelf = shelf_of(rows, row_key(row));
+		TAILQ_REMOVE(&shelf->rows, row, list_link);
+		shelf->count--;
 	} else {
 		struct row_cache *cache = cache_of(rows, row);
 		TAILQ_REMOVE(&cache->rows, row, list_link);
@@ -142,8 +146,8 @@ void rows_clear(struct rows *rows)
 	while (!RB_EMPTY(&rows->tree))
 		free_row(rows, RB_ROOT(&rows->tree));
 	for (size_t i = 0; i < ROW_SHELVES; i++)
-		while (!TAILQ_EMPTY(&rows->unsorted[i]))
-			move(rows, TAILQ_FIRST(&rows->unsorted[i]), ROW_CACHED);
+		while (rows->unsorted[i].count)
+			move(rows, TAILQ_FIRST(&rows->unsorted[i].rows), ROW_CACHED);
 	trim(rows, &rows->present, 0);
 	trim(rows, &rows->absent, 0);
 	rows->dirty_count = 0;
@@ -217,7 +221,12 @@ void rows_place(struct rows *rows, struct row *row)
 	if (pinned == row_is_pinned(row))
 		return;
 	row->used = false; /* It goes to the back of its cache anyway. */
-	move(rows, row, pinned ? ROW_UNSORTED : ROW_CACHED);
+	if (!pinned)
+		move(rows, row, ROW_CACHED);
+	else if (shelf_of(rows, row_key(row))->count < MAX_UNSORTED_ROWS)
+		move(rows, row, ROW_UNSORTED);
+	else
+		move(rows, row, ROW_SORTED);
 }
 
 void rows_trim(struct rows *rows)
@@ -226,10 +235,10 @@ void rows_trim(struct rows *rows)
 	trim(rows, &rows->absent, rows->absent.limit_bytes);
 }
 
-static void sort_shelf(struct rows *rows, struct row_list *shelf)
+static void sort_shelf(struct rows *rows, struct row_shelf *shelf)
 {
-	while (!TAILQ_EMPTY(shelf))
-		move(rows, TAILQ_FIRST(shelf), ROW_SORTED);
+	while (shelf->count)
+		move(rows, TAILQ_FIRST(&shelf->rows), ROW_SORTED);
 }
 
 struct row *rows_seek(struct rows *rows, struct slice prefix, struct slice from)

@@ -75,10 +75,15 @@ struct row_cache {
 /* A plain table each, and then a versioned one each. */
 #define ROW_SHELVES 512
 
+struct row_shelf {
+	struct row_list rows;
+	size_t count;
+};
+
 struct rows {
 	struct row_index index;
 	RB_HEAD(row_tree, row) tree;
-	struct row_list unsorted[ROW_SHELVES];
+	struct row_shelf unsorted[ROW_SHELVES];
 	struct row **dirty;
 	uint32_t dirty_count, dirty_capacity;
 	/* Most keys that are read or deleted have no value, and are never asked for again. They

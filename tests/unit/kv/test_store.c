@@ -367,6 +367,26 @@ static void busy_newer_and_damaged_stores_are_refused(UNUSED void **state)
 	rig_free(rig);
 }
 
+static void a_scan_has_a_bounded_number_of_rows_to_sort(UNUSED void **state)
+{
+	const uint32_t count = 40000;
+	struct rig *rig = rig_new(RIG_SIMULATED, 1);
+	write_rows(rig, count / 2, count / 2, "later");
+	write_rows(rig, 0, count / 2, "earlier");
+	assert_in_range(rig->kv->rows.unsorted[KV_FIRST_TABLE].count, 1, count / 2);
+
+	struct txn *txn = txn_begin(rig->kv);
+	struct slice table = slice_of(&(uint8_t){ KV_FIRST_TABLE }, 1), key, value;
+	struct cursor *cursor = txn_scan(txn, table, table);
+	uint32_t seen = 0;
+	while (cursor_next(cursor, &key, &value))
+		assert_int_equal(load_u32(key.data + 1), seen++);
+	assert_int_equal(seen, count);
+	cursor_close(cursor);
+	txn_commit(txn);
+	rig_free(rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -378,6 +398,7 @@ int main(void)
 		cmocka_unit_test(slow_fetch_brings_back_no_deleted_row),
 		cmocka_unit_test(full_store_drains_then_ages_out_then_rests),
 		cmocka_unit_test(full_group_takes_no_more),
+		cmocka_unit_test(a_scan_has_a_bounded_number_of_rows_to_sort),
 		cmocka_unit_test(scan_finds_rows_behind_many_tombstones),
 		cmocka_unit_test(rocksdb_reports_only_flushed_batches_as_flushed),
 		cmocka_unit_test(bad_checkpoints_leave_the_store_as_it_was),
