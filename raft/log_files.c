@@ -6,8 +6,7 @@
 #define LOG_FORMAT 1
 #define IDENTITY_MAGIC "PTRAFTLG"
 #define UNFILLED "unfilled\n" /* So that a lost or emptied segment never looks like a new one. */
-/* Each is synced by itself, since an append waits for all that the disk has been given. */
-#define FILL_CHUNK_BYTES (256 * KIB)
+#define FILL_CHUNK_BYTES MIB
 
 struct path {
 	char text[PATH_MAX];
@@ -55,31 +54,34 @@ void log_files_close(struct log_files *files)
 	env_file_close(files->lock);
 }
 
-/* Writes a file of `size` bytes that repeats `pattern`. */
+/* Writes a file of `size` bytes that repeats `pattern`, and syncs about every `sync_bytes`. */
 static pt_err make_file(struct env *env, const char *path, struct slice pattern, uint64_t size,
-			struct error *error)
+			uint64_t sync_bytes, struct error *error)
 {
 	struct env_file *file;
 	TRY(env_file_open(env, path, ENV_OPEN_WRITE | ENV_OPEN_CREATE, &file, error));
 	pt_err err = PT_OK;
-	for (uint64_t at = 0; at < size && err == PT_OK; at += pattern.len) {
-		err = env_file_write(file, at, slice_of(pattern.data, MIN(pattern.len, size - at)),
-				     error);
-		if (err == PT_OK)
+	for (uint64_t at = 0, synced = 0; at < size && err == PT_OK;) {
+		size_t len = MIN(pattern.len, size - at);
+		err = env_file_write(file, at, slice_of(pattern.data, len), error);
+		at += len;
+		if (err == PT_OK && (at == size || at - synced >= sync_bytes)) {
 			err = env_file_sync(file, error);
+			synced = at;
+		}
 	}
 	env_file_close(file);
 	return err;
 }
 
-pt_err log_files_fill(const struct log_files *files, size_t segment, struct env_file **file,
-		      struct error *error)
+pt_err log_files_fill(const struct log_files *files, size_t segment, uint64_t sync_bytes,
+		      struct env_file **file, struct error *error)
 {
 	struct path filling = path_in(files->dir, "filling"), path = segment_path(files, segment);
-	size_t chunk = MIN(FILL_CHUNK_BYTES, files->identity.segment_bytes);
+	size_t chunk = MIN(FILL_CHUNK_BYTES, MIN(sync_bytes, files->identity.segment_bytes));
 	void *zeros = mem_zalloc(chunk);
 	pt_err err = make_file(files->env, filling.text, slice_of(zeros, chunk),
-			       files->identity.segment_bytes, error);
+			       files->identity.segment_bytes, sync_bytes, error);
 	free(zeros);
 	/* Or it would keep the last free bytes, which the message and the next start need. */
 	if (err != PT_OK)
@@ -136,7 +138,7 @@ static pt_err write_identity(const struct log_files *files, struct error *error)
 	buf_put_u64(&out, identity->segment_count);
 	buf_put_u64(&out, XXH3_64bits(out.data, out.len));
 	pt_err err = make_file(files->env, path_in(files->dir, "identity").text, buf_slice(&out),
-			       out.len, error);
+			       out.len, LOG_SYNC_ONCE, error);
 	buf_free(&out);
 	return err;
 }
@@ -148,8 +150,8 @@ static pt_err populate(struct log_files *draft, struct slice body, struct error 
 	TRY(write_identity(draft, error));
 	for (size_t i = 1; i < draft->identity.segment_count; i++)
 		TRY(make_file(draft->env, segment_path(draft, i).text, slice_of_text(UNFILLED),
-			      strlen(UNFILLED), error));
-	TRY(log_files_fill(draft, 0, &draft->segments[0], error));
+			      strlen(UNFILLED), LOG_SYNC_ONCE, error));
+	TRY(log_files_fill(draft, 0, LOG_SYNC_ONCE, &draft->segments[0], error));
 
 	struct buf write = { 0 };
 	buf_put(&write, (uint8_t[LOG_HEADER_BYTES]){ 0 }, LOG_HEADER_BYTES);

@@ -65,9 +65,10 @@ typedef bool log_visitor(void *arg, uint64_t generation, uint64_t offset, struct
 pt_err log_files_scan(struct log_files *files, log_visitor *visit, void *arg,
 		      struct log_position *end, struct error *error);
 
-/* Fills a segment with zeros. The caller puts `*file` into `segments`. */
-pt_err log_files_fill(const struct log_files *files, size_t segment, struct env_file **file,
-		      struct error *error);
+#define LOG_SYNC_ONCE UINT64_MAX
+/* Fills a segment with zeros, `sync_bytes` to a sync. The caller puts `*file` into `segments`. */
+pt_err log_files_fill(const struct log_files *files, size_t segment, uint64_t sync_bytes,
+		      struct env_file **file, struct error *error);
 /* `write` is LOG_HEADER_BYTES of room and then the body. Pads, writes and syncs it. */
 pt_err log_files_write(const struct log_files *files, const struct log_position *at,
 		       struct buf *write, struct error *error);

@@ -14,6 +14,10 @@
 /* The next segment is always filled ahead; the rest at this pace, so that a new node starts fast.
  */
 #define FILL_PAUSE_MS 60000
+/* An append waits for all that the disk has been given, so zeros are synced in pieces. These are
+ * some times larger than the appends, which would otherwise overtake them. */
+#define LEAST_FILL_BYTES (256 * KIB)
+#define FILL_LEAD 8
 
 struct record {
 	STAILQ_ENTRY(record) link;
@@ -61,6 +65,7 @@ struct log_store {
 	struct {
 		bool busy;
 		size_t segment;
+		uint64_t sync_bytes;
 		struct env_file *file;
 	} fill;
 };
@@ -69,7 +74,8 @@ static void fill_work(void *arg)
 {
 	struct log_store *log = arg;
 	struct error error;
-	if (log_files_fill(&log->files, log->fill.segment, &log->fill.file, &error) != PT_OK)
+	if (log_files_fill(&log->files, log->fill.segment, log->fill.sync_bytes, &log->fill.file,
+			   &error) != PT_OK)
 		disk_fault_stop(log->files.parent, &error);
 }
 
@@ -94,6 +100,7 @@ static void fill_one(void *arg)
 			continue;
 		log->fill.busy = true;
 		log->fill.segment = i;
+		log->fill.sync_bytes = MAX(LEAST_FILL_BYTES, FILL_LEAD * log->write.bytes.len);
 		env_work(log->reader, fill_work, fill_done, log);
 	}
 }
@@ -262,7 +269,8 @@ pt_err log_store_drain(struct log_store *log, struct error *error)
 			note_written(log);
 		} else {
 			size_t next = log_segment_of(&log->files, log->next.generation + 1);
-			TRY(log_files_fill(&log->files, next, &log->files.segments[next], error));
+			TRY(log_files_fill(&log->files, next, LOG_SYNC_ONCE,
+					   &log->files.segments[next], error));
 		}
 	}
 	return PT_OK;

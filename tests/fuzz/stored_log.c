@@ -42,7 +42,7 @@ static void put_write(struct log_files *files, const struct part *part)
 	at.sequence = read_number(&in, part->kind & HUGE_SEQUENCE);
 	at.oldest = read_number(&in, part->kind & HUGE_OLDEST);
 	struct env_file **file = &files->segments[segment];
-	INVARIANT(*file || log_files_fill(files, segment, file, NULL) == PT_OK);
+	INVARIANT(*file || log_files_fill(files, segment, LOG_SYNC_ONCE, file, NULL) == PT_OK);
 	/* So that a write can land in a segment to which its generation does not belong. */
 	struct log_files misplaced = *files;
 	misplaced.segments[log_segment_of(files, at.generation)] = *file;
