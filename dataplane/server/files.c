@@ -69,7 +69,9 @@ static void retire(struct file *file)
 	leave_idle(file);
 	leave_cache(file);
 	file->state = FILE_CLOSING;
-	run_for_file(file, DISK_RUN_BRIEF, close_file, file_closed);
+	struct stat status;
+	bool frees_blocks = file->error && fstat(file->fd, &status) == 0 && status.st_size > 0;
+	run_for_file(file, frees_blocks ? DISK_RUN : DISK_RUN_BRIEF, close_file, file_closed);
 }
 
 /* The kernel reports lost writes once. From then on only the verifier tells their writers. */
