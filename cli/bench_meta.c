@@ -189,6 +189,7 @@ pt_err bench_meta_in_dir(struct bench *bench, const struct client_handle *top, c
 	bench->clients = mem_zalloc(bench->client_count * sizeof(*bench->clients));
 	bench->serial_handles = mem_zalloc(BENCH_MAX_SERIAL_OPERATIONS * sizeof(*top));
 	bench->handle_hashes = mem_zalloc(bench->files * sizeof(*bench->handle_hashes));
+	bench->listed = mem_zalloc(bench->files * sizeof(*bench->listed));
 	pt_err err = fs_explain(error, prepare(bench, top), "work in", path);
 	for (const struct bench_phase *phase = bench_phases; phase->name && !err; phase++) {
 		struct bench_outcome unmeasured;
@@ -206,6 +207,7 @@ pt_err bench_meta_in_dir(struct bench *bench, const struct client_handle *top, c
 	free(bench->dirs);
 	free(bench->serial_handles);
 	free(bench->handle_hashes);
+	free(bench->listed);
 	free(bench->open_files);
 	return err;
 }

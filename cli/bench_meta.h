@@ -28,6 +28,7 @@ struct bench {
 	struct client_handle *serial_handles; /* Of the first client's first files. */
 	/* By file number. */
 	uint32_t *handle_hashes;
+	bool *listed;
 	struct client_file **open_files;
 };
 

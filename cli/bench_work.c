@@ -4,6 +4,7 @@
 #include "cli/bench_meta.h"
 
 #define FILE_MODE 0644
+#define CHANGED_MODE 0600
 #define SMALL_FILE_BYTES (4 * KIB)
 #define CREATE (CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE)
 
@@ -152,14 +153,19 @@ static void touch_random(struct bench_worker *worker)
 	find_any(worker, 1, then_touch);
 }
 
+static void on_mode_set(void *arg, const struct client_result *result)
+{
+	finish(arg, result, result->attrs.mode == CHANGED_MODE);
+}
+
 static void setattr(struct bench_worker *worker)
 {
 	struct bench *bench = worker->bench;
-	struct client_new_attrs attrs = { .set_mode = true, .mode = 0600 };
+	struct client_new_attrs attrs = { .set_mode = true, .mode = CHANGED_MODE };
 	name_file(worker, PLAIN);
 	client_setattr(worker->owner->client,
-		       &bench->serial_handles[worker->file / bench->client_count], &attrs, on_done,
-		       worker);
+		       &bench->serial_handles[worker->file / bench->client_count], &attrs,
+		       on_mode_set, worker);
 }
 
 static void rename_file(struct bench_worker *worker)
@@ -171,14 +177,24 @@ static void rename_file(struct bench_worker *worker)
 		      dir_of(worker), new_name, on_done, worker);
 }
 
+/* Each file is there once. With the count, that leaves none out. */
+static bool tick_off(struct bench *bench, const struct client_entry *entry)
+{
+	uint64_t file = strtoull(entry->name + 1, NULL, 10);
+	if (entry->name[0] != (bench->renamed ? RENAMED : PLAIN) || entry->attrs.type != NF4REG ||
+	    file >= bench->files || bench->listed[file])
+		return false;
+	bench->listed[file] = true;
+	return true;
+}
+
 static void on_listed(void *arg, const struct client_result *result)
 {
 	struct bench_worker *worker = arg;
 	struct bench *bench = worker->bench;
 	bool correct = true;
 	for (size_t i = 0; i < result->entry_count; i++)
-		correct &= result->entries[i].name[0] == (bench->renamed ? RENAMED : PLAIN) &&
-			   result->entries[i].attrs.type == NF4REG;
+		correct &= tick_off(bench, &result->entries[i]);
 	bench_note(worker, result, correct, result->entry_count);
 	if (result->err || result->eof)
 		bench_go_on(worker);
@@ -197,6 +213,21 @@ static void list(struct bench_worker *worker)
 static void remove_plain(struct bench_worker *worker)
 {
 	remove_file(worker, worker->bench->renamed ? RENAMED : PLAIN);
+}
+
+static void on_missing(void *arg, const struct client_result *result)
+{
+	if (result->err == PT_ERR_NOT_FOUND)
+		finish(arg, &(struct client_result){ 0 }, true);
+	else
+		finish(arg, result, false);
+}
+
+static void miss_removed(struct bench_worker *worker)
+{
+	client_lookup(worker->owner->client, dir_of(worker),
+		      name_file(worker, worker->bench->renamed ? RENAMED : PLAIN), on_missing,
+		      worker);
 }
 
 /* Empty files with a layout. If OPEN brings none, Linux asks again at its first write. */
@@ -308,6 +339,7 @@ const struct bench_phase bench_phases[] = {
 	{ "rename", rename_file, "create", .traits = BENCH_USUAL | BENCH_CHANGES },
 	{ "readdir", list, "create", BENCH_EACH_DIRECTORY, BENCH_USUAL },
 	{ "remove", remove_plain, "create", .traits = BENCH_USUAL | BENCH_CHANGES | BENCH_CLEANS },
+	{ "miss_removed", miss_removed, "remove", BENCH_SAMPLE, BENCH_HELPS },
 
 	{ "create_layout", create_layout,
 	  .traits = BENCH_USUAL | BENCH_CHANGES | BENCH_NEEDS_LAYOUTS },

@@ -3,13 +3,13 @@ the time for which the machine itself stands still."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import select
 import subprocess
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Iterator
 
@@ -32,31 +32,37 @@ def synced_appends_us(home: Path, count: int) -> list[float]:
     return times_us
 
 
+def watch_clock(pipe: Connection, longer_ms: float) -> None:
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    start = last = time.monotonic()
+    lost = 0.0
+    while not pipe.poll(NAP_S):
+        now = time.monotonic()
+        lost += max(0, now - last - NAP_S - longer_ms / 1000)
+        last = now
+    pipe.send(lost / max(last - start, NAP_S))
+
+
 @contextmanager
 def standstills(longer_ms: float) -> Iterator[dict[str, float]]:
-    """Gives, at the end, the share of the time at which a real-time thread was over `longer_ms`
-    from running. Only a virtual machine's host can keep it waiting. It needs root."""
-    stop = threading.Event()
+    """Gives, at the end, the share of the time at which a real-time process was over `longer_ms`
+    from running. No other process can keep it waiting. Without root it gives nothing."""
     found: dict[str, float] = {}
-
-    def watch() -> float:
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-        start = last = time.monotonic()
-        lost = 0.0
-        while not stop.wait(NAP_S):
-            now = time.monotonic()
-            lost += max(0, now - last - NAP_S - longer_ms / 1000)
-            last = now
-        return lost / max(last - start, NAP_S)
-
-    with ThreadPoolExecutor(1) as pool:
-        share = pool.submit(watch)
-        try:
-            yield found
-        finally:
-            stop.set()
-        if not isinstance(share.exception(), PermissionError):
-            found["standstill_share"] = share.result()
+    if os.geteuid() != 0:
+        yield found
+        return
+    ours, theirs = multiprocessing.Pipe()
+    watcher = multiprocessing.Process(target=watch_clock, args=(theirs, longer_ms), daemon=True)
+    watcher.start()
+    theirs.close()
+    try:
+        yield found
+        with suppress(EOFError, ConnectionError):  # Some containers allow no real-time process.
+            ours.send(None)
+            found["standstill_share"] = ours.recv()
+    finally:
+        watcher.kill()
+        watcher.join()
 
 
 def empty_commit_program(stage: Stage) -> Path:

@@ -97,16 +97,18 @@ class Contest:
         rate = max(int(median(row["per_second"] for row in self.ours["create"])) // 2, 1)
         with self._cluster() as cluster:
             appends = floors.synced_appends_us(self.stage.home, self.serial_calls // 2)
+            tries = []
             for _ in range(LATENCY_TRIES):
-                with upkeep_of(cluster) as upkeep, floors.standstills(P99_MS) as still:
+                with floors.standstills(P99_MS) as still, upkeep_of(cluster) as upkeep:
                     row = run_work(self.stage.programs, cluster, ["create"],
                                    LATENCY_LENGTH * self.stage.options.files, f"--rate={rate}",
                                    "--keep")["results"]["create"]
+                tries.append({**row, **still})
                 if all(upkeep.values()):
                     break
         appends = sorted(appends + floors.synced_appends_us(self.stage.home, len(appends) + 1))
         self.ours["latency"].append(
-            {**row, **upkeep, **still, "rate": rate,
+            {**max(tries, key=lambda each: each["p99_us"]), **upkeep, "rate": rate,
              "append_p99_us": appends[len(appends) * 99 // 100]})
 
 
