@@ -131,10 +131,13 @@ void client_getattr(struct client *client, const struct client_handle *handle, c
 }
 
 static bool parse_setattr(struct call *call, struct compound_reply *reply,
-			  struct client_result *result UNUSED)
+			  struct client_result *result)
 {
 	if (!reply_next(reply, OP_SETATTR))
 		return false;
+	struct compound_reply rest = *reply; /* The change stands, whatever GETATTR says. */
+	read_bytes(&rest.in, 4 * (size_t)read_u32(&rest.in)); /* Which were set. */
+	(void)reply_take_attrs(&rest, &result->attrs);
 	struct inode *inode = inode_by_handle(call->client, &call->handle);
 	if (inode && call->new_attrs.set_size)
 		inode->size = call->new_attrs.size;

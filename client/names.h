@@ -10,7 +10,7 @@ void client_lookup(struct client *client, const struct client_handle *start, con
 /* Sets `attrs`. They may lag behind writes that have not been synced. */
 void client_getattr(struct client *client, const struct client_handle *handle, client_done *done,
 		    void *arg);
-/* Syncs the file first if it is open here. */
+/* Syncs the file first if it is open here. Sets `attrs`, if the server gives them. */
 void client_setattr(struct client *client, const struct client_handle *handle,
 		    const struct client_new_attrs *attrs, client_done *done, void *arg);
 /* Reads one batch. Start with zeros, and pass on the result's `cookie` and `cookie_verifier`
