@@ -141,20 +141,12 @@ pt_err rights_check_volumes(const struct control_call *call, call_handler *handl
 	return check_reach(call, right ? right->reach : ALL_VOLUMES, error);
 }
 
-/* A rollback gives a volume an origin too: itself. */
-static bool volume_was_cloned(const struct volume *volume)
-{
-	return volume->origin[0] &&
-	       !slice_equal(slice_of(volume->origin, strcspn(volume->origin, "@")),
-			    slice_of_text(volume->name));
-}
-
 pt_err rights_check_stored(struct control_call *call, call_handler *handle, struct error *error)
 {
 	struct volume volume;
 	if (call->caller.role == ROLE_ADMIN || handle != delete_volume ||
 	    !volume_find(&call->request.task, slice_of_text(call->name), &volume) ||
-	    volume_was_cloned(&volume))
+	    volume.is_clone)
 		return PT_OK;
 	return error_set(error, PT_ERR_PERMISSION,
 			 "the token '%s' may delete only clones, which '%s' is not; that takes the "

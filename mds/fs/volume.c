@@ -35,6 +35,7 @@ static void decode(uint64_t id, struct reader *row, struct volume *volume)
 	bool has_quota = row->rest.len > 0;
 	volume->quota_bytes = has_quota ? read_varint(row) : 0;
 	volume->quota_files = has_quota ? read_varint(row) : 0;
+	volume->is_clone = row->rest.len > 0 && read_u8(row);
 	row_close(row, "volume");
 }
 
@@ -91,9 +92,10 @@ void volume_put(struct task *task, const struct volume *volume)
 		buf_put_u8(row, volume->rules[i].network.prefix_bits);
 		buf_put_varint(row, volume->rules[i].flags);
 	}
-	if (volume_has_quota(volume)) {
+	if (volume_has_quota(volume) || volume->is_clone) {
 		buf_put_varint(row, volume->quota_bytes);
 		buf_put_varint(row, volume->quota_files);
+		buf_put_u8(row, volume->is_clone);
 	}
 	row_put(task, KEY(TABLE_VOLUME, volume->id));
 	row_put_number(task, key_append(KEY_NEW(TABLE_VOLUME_NAME), name), volume->id);

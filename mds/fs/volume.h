@@ -39,6 +39,7 @@ struct volume {
 	uint64_t snapshot_count, held_count;
 	uint64_t snapshots_change; /* These two move with the list of snapshots. */
 	int64_t snapshots_changed_ns;
+	bool is_clone;			   /* And not split since. Never before FORMAT_GUARDS. */
 	uint64_t quota_bytes, quota_files; /* 0 for no limit. */
 	size_t rule_count;
 	struct export_rule rules[VOLUME_MAX_RULES];

@@ -192,6 +192,8 @@ pt_err admin_volume_split(struct request *request, const char *name, struct volu
 			  struct error *error)
 {
 	TRY(admin_volume_find(&request->task, name, volume, error));
+	volume->is_clone = false;
+	volume_put(&request->task, volume);
 	volume_flatten(&request->task, volume);
 	return PT_OK;
 }

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "mds/core/events.h"
+#include "mds/core/format.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/retire.h"
@@ -127,6 +128,7 @@ pt_err admin_snapshot_clone(struct request *request, const char *volume_name, co
 	clone->id = counter_next(task, COUNTER_SERIAL);
 	text_format(clone->name, sizeof(clone->name), "%s", clone_name);
 	clone->created_ns = task->now_ns;
+	clone->is_clone = format_allows(task->core, FORMAT_GUARDS);
 	clone->branch = clone->snapshot_count = clone->held_count = 0;
 	volume_branch_off(task, clone, &origin, volume_name);
 	if (clone->keep_versions_ms)

@@ -142,6 +142,22 @@ def test_a_job_snapshots_clones_and_restores_and_all_of_it_is_logged(site, tmp_p
     assert re.search(r"job +operator .* team-a\*", site.run("token", "list").stdout)
 
 
+def test_an_operator_deletes_no_renamed_volume_and_no_split_clone(site, tmp_path):
+    config = tmp_path / "job.conf"
+    config.write_text(site.config.read_text().replace(site.token, site.tokens["job"]))
+    for command in ("volume create team-a-old", "snapshot create team-a-old@s",
+                    "clone team-a-old@s team-a-split", "volume split team-a-split",
+                    "clone team-a-old@s team-a-clone", "snapshot create team-a-clone@s",
+                    "snapshot rollback team-a-clone@s",
+                    "snapshot rollback team-a-old@s", "volume rename team-a-old team-a-new"):
+        site.run(*command.split(), "--yes")
+    for name in "team-a-new", "team-a-split":
+        assert "clones" in site.fails("volume", "delete", name, "--recursive", "--yes",
+                                      "--config", config)
+        site.run("volume", "delete", name, "--recursive", "--yes")
+    site.run("volume", "delete", "team-a-clone", "--recursive", "--yes", "--config", config)
+
+
 def test_no_token_or_password_is_stored_or_logged(site):
     site.api("POST", "/v1/scrub?source=s3://me:hunter2@host/b%3Fsig=hunter2&api_key=hunter2")
     site.api("GET", "/v1/members/mds1/config")
