@@ -208,23 +208,24 @@ void acl_inherit(struct task *task, const struct inode *directory, struct inode 
 		 const uint32_t *limit)
 {
 	struct acl inherited, acl;
-	unsigned classes = 0; /* A bit for each that an entry speaks of. */
+	bool names_a_class = false, allows_owner = false;
 	inherited.count = acl.count = 0;
 	for (size_t i = 0; i < directory->acl.len / ACE_BYTES; i++) {
 		struct ace ace = ace_at(directory->acl, i);
 		if (!pass_on(&ace, inode->type == INODE_DIRECTORY))
 			continue;
 		append(&inherited, ace);
-		if (is_class(&ace) && !ace.denies && !(ace.flags & ACE_INHERIT_ONLY))
-			classes |= 1U << ace.who;
+		bool applies = !(ace.flags & ACE_INHERIT_ONLY);
+		names_a_class |= applies && is_class(&ace);
+		allows_owner |= applies && ace.who == WHO_OWNER && !ace.denies;
 	}
 	if (inherited.count == 0)
 		return;
-	if (!limit || !classes) {
+	if (!limit || !names_a_class) {
 		rebuild(&inherited, inode->mode, limit ? *limit : inode->mode, &acl);
 	} else {
 		/* Programs ask for 0666 and expect less, so here the mode only takes away. */
-		if (!(classes & 1U << WHO_OWNER))
+		if (!allows_owner)
 			append_class(&acl, WHO_OWNER, inode->mode, 0);
 		for (size_t i = 0; i < inherited.count; i++)
 			append_changed(&acl, inherited.entries[i],

@@ -141,6 +141,12 @@ def test_a_change_of_mode_limits_named_users_and_keeps_what_is_passed_on(home):
     assert not home.may(BOB, nfs4.readdir())
 
 
+def test_an_inherited_refusal_of_everyone_outweighs_the_mode(home):
+    home.run(set_acl("A::OWNER@:rwax A:f:1001:rwa D:f:EVERYONE@:rwax"))
+    file = home.create("f", masked(0o666))
+    assert [file.rights(user) for user in (ALICE, BOB, CAROL)] == ["rw", "rw", ""]
+
+
 def test_entries_are_inherited_as_their_flags_say(home):
     home.run(set_acl("A:fd:OWNER@:rwax A:f:1:r A:d:2:r A:fdn:3:r A:fn:4:r A:fdi:5:rwax A::6:r"))
     file, directory = home.create("f", masked(0o666)), home.mkdir("d", masked(0o777))
