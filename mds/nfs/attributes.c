@@ -1,5 +1,6 @@
 #include "mds/nfs/attributes.h"
 
+#include "mds/core/format.h"
 #include "mds/fs/handle.h"
 #include "mds/fs/objective.h"
 #include "mds/fs/quota.h"
@@ -290,17 +291,25 @@ static struct capacity capacity_of(struct compound *c, const struct inode *inode
 	};
 }
 
+/* A client that has once been offered the umask sends it for good, and 0.1 would refuse that. */
+static struct attribute_set on_offer(const struct compound *c, unsigned uses)
+{
+	struct attribute_set all = { { UINT32_MAX, UINT32_MAX, UINT32_MAX } };
+	if (!format_allows(c->task->core, FORMAT_GUARDS))
+		all.words[FATTR4_MODE_UMASK / 32] &= ~(1U << FATTR4_MODE_UMASK % 32);
+	return keep_with(all, uses, c->minor_version);
+}
+
 static void put_server_value(struct compound *c, struct buf *out, const struct inode *inode,
 			     unsigned number)
 {
-	static const struct attribute_set all = { { UINT32_MAX, UINT32_MAX, UINT32_MAX } };
 	struct mds *mds = c->request.mds;
 	switch (number) {
 	case FATTR4_SUPPORTED_ATTRS:
-		attribute_set_put(out, keep_with(all, GET | SET, c->minor_version));
+		attribute_set_put(out, on_offer(c, GET | SET));
 		break;
 	case FATTR4_SUPPATTR_EXCLCREAT:
-		attribute_set_put(out, keep_with(all, SET, c->minor_version));
+		attribute_set_put(out, on_offer(c, SET));
 		break;
 	case FATTR4_LINK_SUPPORT:
 	case FATTR4_SYMLINK_SUPPORT:

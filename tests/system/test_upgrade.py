@@ -8,7 +8,7 @@ import pytest
 import ganesha
 import nfs4
 import stored_cluster
-from test_acl import set_acl
+from test_acl import MODE_UMASK, set_acl
 
 STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
 # What the first release would misread, or would not enforce.
@@ -17,6 +17,13 @@ GUARDED = [
     "volume set team --quota 1G",
     "token create job --role operator",
 ]
+
+
+def offers_umask(client):
+    supported = nfs4.op(9, nfs4.pack("II", 1, 1), "bs")
+    answer = client.exchange(client.prepare(*nfs4.walk("/team"), supported, minor=2)).checked()
+    words = nfs4.Reader(answer[-1][1]).many("IIII")[1:]
+    return bool(words[MODE_UMASK // 32] >> MODE_UMASK % 32 & 1)
 
 
 @pytest.fixture(params=STORED, ids=lambda path: path.name)
@@ -69,6 +76,7 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
         assert "upgrade finalize" in cluster.fails(*command), command
     client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]
     assert client.attempt(*grant) == "ATTRNOTSUPP"
+    assert not offers_umask(client)
     assert cluster.json("backup", "create", tmp_path / "unheld", "--hold", 0)["format"] == 1
     cluster.fails("upgrade", "finalize", expect=2)
     absent = cluster.followers()[0]
@@ -87,5 +95,6 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     for command in guarded:
         cluster.run(*command)
     client.run(*grant)
+    assert offers_umask(client)
     cluster.run("fs", "put", "-", "/twin/dir/mirrored", stdin=b"it takes writes")
     assert cluster.run("fs", "get", "/twin/dir/mirrored", "-").stdout == "it takes writes"
