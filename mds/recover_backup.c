@@ -111,7 +111,10 @@ static void describe(struct env *env, const struct archive_head *head, bool read
 		       read_only ? "" : ",\n  and are cut to their old size");
 	if (read_only)
 		return;
-	printf("- All changes since the backup are lost. Newer data files stay on the data "
+	printf("- Unless its data has been held ever since, files that have grown are cut to "
+	       "their\n"
+	       "  old size, for newer backups too. `backup release` ends a hold early.\n"
+	       "- All changes since the backup are lost. Newer data files stay on the data "
 	       "servers\n"
 	       "  until `pontoon backup purge`.\n"
 	       "- The old members are shut out for good. If one still has its store, `pontoon-mds\n"
