@@ -302,7 +302,9 @@ static pt_err join(struct cli *cli, const char *old, const char *name, const cha
 	else
 		printf("%s is added, and votes once it has caught up. On %s, with an empty data\n"
 		       "directory and a copy of the files in %s, which hold secrets, run:\n\n"
-		       "  pontoon-mds --config %s\n\nAdd %s to `endpoints` in client.conf.\n",
+		       "  pontoon-mds --config %s\n\nAdd %s to `endpoints` in client.conf.\n"
+		       "Before you start it, let its address into every data server: by\n"
+		       "`metadata_servers` in ds.conf, or a stock server's exports.\n",
 		       name, address_format_ip(&new.peer).text, new.dir, new.file,
 		       field_text(member, "api"));
 	json_decref(member);

@@ -466,8 +466,9 @@ static void send_to_leader(struct control_call *call, const char *target)
 			continue;
 		size_t size = sizeof("https://") + sizeof(struct address_text) + strlen(target);
 		char *location = mem_alloc(size);
-		text_format(location, size, "http%s://%s%s", call->origin.has_tls ? "s" : "",
-			    address_format(&member->api).text, target);
+		json_t *url = member_api_url(call, member);
+		text_format(location, size, "%s%s", json_string_value(url), target);
+		json_decref(url);
 		call->status = 307;
 		error_set(&call->error, PT_ERR_NOT_LEADER, "%s is the leader", member->name);
 		conclude(call, "Location", location);

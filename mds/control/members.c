@@ -140,7 +140,8 @@ pt_err get_member_config(struct control_call *call, struct error *error)
 				 "; # or \"",
 				 MAX_DATA_DIR_BYTES);
 	const struct tls_context *tls = control->options->tls;
-	bool with_secrets = !call->origin.is_exposed;
+	/* A cluster without TLS has no other way to send them. */
+	bool with_secrets = !tls || !call->origin.is_exposed;
 	struct buf text = { 0 };
 	control->describe_member(control->arg, &member->member,
 				 data_dir ? data_dir : control->options->data_dir, with_secrets,
