@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from stage import ROOT, Stage, positive
 
+import encryption
 import failovers
 import flood
 import load
@@ -25,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "idle": load.idle,
     "meta": metadata.meta,
     "scale": scale.scale,
+    "tls": encryption.tls,
     "data": throughput.data,
     "failover": failovers.failover,
     "handover": failovers.handover,
@@ -35,8 +37,9 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "snapshots": snapshots.snapshots,
 }
 # These take minutes.
-ONLY_BY_NAME = {"data", "scale", "takeover", "crowd", "flood", "soak", "snapshots"}
-OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3}}
+ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots"}
+OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
+                "tls": {"files": 100000}}
 
 
 def rows_of(text: str) -> list[str]:
@@ -56,7 +59,7 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
     for flag, default, meaning in [
             ("rounds", 30, "changes of leader, or calls, for each figure"),
             ("idle", 20, "idle and crowd: seconds at rest"),
-            ("files", 10000, "files in a run; for meta 100000, for scale 50000"),
+            ("files", 10000, "files in a run; for meta and tls 100000, for scale 50000"),
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
             ("streams", 4, "data: files that are moved side by side"),
