@@ -1,4 +1,4 @@
-# A Prometheus that watches the cluster of configs/three-nodes. List every metadata server.
+# A Prometheus that watches a cluster with TLS. List every metadata server.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -17,6 +17,8 @@ __typeof__(file_relay_write) counted_relay_write __asm__("__wrap_file_relay_writ
 static const char *const tested_elsewhere[JOB_KIND_COUNT] = {
 	[JOB_STAMP_SERVER] = "tests/system/test_members.py",
 	[JOB_SEEK_LOST] = "test_damage.c",
+	[JOB_END_HOLD] = "test_backup.c",
+	[JOB_FREE_HELD] = "test_backup.c",
 	[JOB_COUNT_USAGE] = "test_quota.c",
 };
 
