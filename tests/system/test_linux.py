@@ -414,7 +414,7 @@ def test_extended_attributes_and_holes_reach_applications(linux):
     assert linux.run("""/usr/bin/python3 -ISc 'import os; fd = os.open("file", 0); print(
         os.listxattr(fd), os.getxattr(fd, "user.origin"),
         os.lseek(fd, 0, os.SEEK_HOLE), os.lseek(fd, 2**20, os.SEEK_DATA))' """) == (
-        f"['user.origin'] b'camera' {MIB} {3 * MIB}")
+        f"['system.nfs4_acl', 'user.origin'] b'camera' {MIB} {3 * MIB}")
 
 
 def test_a_device_is_kept_until_its_data_server_is_removed(linux, make_cluster):
