@@ -97,7 +97,7 @@ class Contest:
         rate = max(int(median(row["per_second"] for row in self.ours["create"])) // 2, 1)
         with self._cluster() as cluster:
             appends = floors.synced_appends_us(self.stage.home, self.serial_calls // 2)
-            tries = []
+            tries: list[Row] = []
             for _ in range(LATENCY_TRIES):
                 with floors.standstills(P99_MS) as still, upkeep_of(cluster) as upkeep:
                     row = run_work(self.stage.programs, cluster, ["create"],
@@ -107,9 +107,9 @@ class Contest:
                 if all(upkeep.values()):
                     break
         appends = sorted(appends + floors.synced_appends_us(self.stage.home, len(appends) + 1))
+        worst: Row = sorted(tries, key=lambda each: float(each["p99_us"]))[-1]
         self.ours["latency"].append(
-            {**max(tries, key=lambda each: each["p99_us"]), **upkeep, "rate": rate,
-             "append_p99_us": appends[len(appends) * 99 // 100]})
+            {**worst, **upkeep, "rate": rate, "append_p99_us": appends[len(appends) * 99 // 100]})
 
 
 @contextmanager
