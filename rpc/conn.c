@@ -6,6 +6,7 @@
 #define LAST_FRAGMENT 0x80000000u
 #define MARK_BYTES 4
 #define MAX_UNREAD_REPLY_BYTES (4 * MIB)
+#define GROWTH 16
 #define NEVER UINT64_MAX
 
 struct pending_call {
@@ -260,6 +261,16 @@ static bool take_mark(struct rpc_conn *conn, struct reader *in)
 	return false;
 }
 
+/* Doubling would copy a large WRITE nearly twice more, and overshoot its end. */
+static void make_room(struct assembly *assembly, size_t len)
+{
+	struct buf *record = &assembly->record;
+	size_t needed = record->len + len;
+	if (needed > record->capacity)
+		buf_grow(record,
+			 MIN(needed + assembly->fragment_left, needed * GROWTH) - record->len);
+}
+
 static void take_fragment(struct rpc_conn *conn, struct reader *in)
 {
 	struct assembly *assembly = &conn->assembly;
@@ -272,11 +283,25 @@ static void take_fragment(struct rpc_conn *conn, struct reader *in)
 		deliver(conn, part);
 		return;
 	}
+	make_room(assembly, part.len);
 	buf_put(&assembly->record, part.data, part.len);
 	if (ends_record) {
 		deliver(conn, buf_slice(&assembly->record));
 		assembly->record.len = 0;
 	}
+}
+
+void *rpc_keep(struct rpc_conn *conn, struct slice *bytes)
+{
+	struct buf *record = &conn->assembly.record;
+	void *memory = record->data;
+	if (record->len && bytes->len >= record->capacity / 2) {
+		*record = (struct buf){ 0 };
+		return memory;
+	}
+	memory = mem_copy(bytes->data, bytes->len);
+	*bytes = slice_of(memory, bytes->len);
+	return memory;
 }
 
 static bool is_admitted(struct rpc_conn *conn)

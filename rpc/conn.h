@@ -71,6 +71,10 @@ void rpc_abort(struct rpc_conn *conn);
 uint64_t rpc_progress(const struct rpc_conn *conn);
 void rpc_addresses(const struct rpc_conn *conn, struct address *local, struct address *peer);
 
+/* From `called`, once: makes `bytes`, a part of the arguments, last until the result is freed. They
+ * are moved only if they are few, or were never in a buffer of their own. */
+void *rpc_keep(struct rpc_conn *conn, struct slice *bytes);
+
 /* The size of the RPC header of a successful reply. */
 #define RPC_REPLY_HEADER_BYTES 24
 

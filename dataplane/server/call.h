@@ -51,7 +51,8 @@ struct call {
 	/* Arguments and working state, each for the procedures that need it. */
 	uint64_t offset;
 	uint32_t count;
-	uint8_t *data; /* Freed with the call. */
+	struct slice data;
+	void *data_memory; /* Freed with the call. */
 	bool stable;
 	uint64_t verifier, failed_syncs;
 	sattr3 attributes;

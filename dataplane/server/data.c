@@ -70,7 +70,7 @@ int parse_write(struct call *call, struct reader *args)
 		return NFS3ERR_FBIG;
 	call->count = count;
 	call->stable = stable != UNSTABLE;
-	call->data = mem_copy(data.data, data.len);
+	call->data = data;
 	return NFS3_OK;
 }
 
@@ -139,7 +139,7 @@ void run_write(struct call *call)
 	call->failed_syncs = call->user.file->failed_syncs;
 	call->request = (struct disk_request){ .op = DISK_WRITE,
 					       .fd = call->user.file->fd,
-					       .data = call->data,
+					       .data = (uint8_t *)call->data.data,
 					       .len = call->count,
 					       .offset = call->offset,
 					       .done = write_finished,

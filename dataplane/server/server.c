@@ -95,7 +95,7 @@ static void call_end(struct call *call)
 	peer->charged_bytes -= call->charged_bytes;
 	peer->server->charged_bytes -= call->charged_bytes;
 	buf_free(&call->reply);
-	free(call->data);
+	free(call->data_memory);
 	free(call);
 	review_peer(peer);
 }
@@ -204,6 +204,8 @@ static void start_call(struct peer *peer, const struct rpc_call *received,
 
 	struct handle handle;
 	int result = parse_call(call, received->args, &handle);
+	if (call->data.len)
+		call->data_memory = rpc_keep(peer->conn, &call->data);
 	call->charged_bytes = CALL_OVERHEAD_BYTES + MIN(call->count, SERVER_MAX_IO_BYTES);
 	peer->charged_bytes += call->charged_bytes;
 	peer->server->charged_bytes += call->charged_bytes;

@@ -9,6 +9,7 @@
 
 #define LIMIT (64 * KIB)
 #define LAST 0x80000000u
+#define MAX_KEPT 6
 
 struct rig {
 	struct sim_world *world;
@@ -20,13 +21,19 @@ struct rig {
 	unsigned calls, replies;
 	pt_err failure, reply_err;
 	size_t reply_len, call_bytes;
-	bool silent, close_on_call, pause_on_call;
+	bool silent, close_on_call, pause_on_call, keeps;
+	struct slice kept[MAX_KEPT];
+	void *kept_memory[MAX_KEPT];
 };
 
 static void on_called(void *arg, const struct rpc_call *call)
 {
 	static const uint8_t reply[LIMIT / 2];
 	struct rig *rig = arg;
+	if (rig->keeps) {
+		rig->kept[rig->calls] = call->args;
+		rig->kept_memory[rig->calls] = rpc_keep(rig->server, &rig->kept[rig->calls]);
+	}
 	rig->calls++;
 	rig->call_bytes += call->record_bytes;
 	if (rig->pause_on_call)
@@ -101,6 +108,31 @@ static void fragments_make_one_call(void **state)
 	send_raw(rig, &bytes, true);
 	assert_int_equal(rig->calls, 10);
 	assert_int_equal(rig->call_bytes, 10 * 40);
+}
+
+static void kept_arguments_outlast_later_calls(void **state)
+{
+	static const uint32_t words[MAX_KEPT] = { 9000, 2, 9000, 9000, 2, 15000 };
+	struct rig *rig = *state;
+	struct buf bytes = { 0 };
+	for (uint32_t call = 0; call < MAX_KEPT; call++) {
+		size_t mark = bytes.len;
+		put_call(&bytes, 10, 10);
+		store_u32(bytes.data + mark, 40);
+		buf_put_u32(&bytes, words[call] * 4 | LAST);
+		for (uint32_t word = 0; word < words[call]; word++)
+			buf_put_u32(&bytes, call << 16 | word);
+	}
+	rig->keeps = true;
+	send_raw(rig, &bytes, true);
+	assert_int_equal(rig->calls, MAX_KEPT);
+	for (uint32_t call = 0; call < MAX_KEPT; call++) {
+		struct reader in = reader_of(rig->kept[call]);
+		assert_int_equal(in.rest.len, words[call] * 4);
+		for (uint32_t word = 0; word < words[call]; word++)
+			assert_int_equal(read_u32(&in), call << 16 | word);
+		free(rig->kept_memory[call]);
+	}
 }
 
 static void the_limit_is_on_the_sum_of_the_fragments(void **state)
@@ -255,6 +287,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(fragments_make_one_call),
+		TEST(kept_arguments_outlast_later_calls),
 		TEST(the_limit_is_on_the_sum_of_the_fragments),
 		TEST(a_pause_holds_back_calls_that_have_arrived),
 		TEST(truncated_and_oversized_records_fail_the_connection),
