@@ -8,6 +8,7 @@
 #define LEAST_BACKLOG_BYTES (8 * MIB)
 /* Then the host waits for the next turn of the loop, so that decoding holds up no heartbeat. */
 #define RECORDS_IN_A_ROW 1024
+#define BYTES_LIKE_A_RECORD (4 * KIB) /* To copy them takes about as long. */
 #define POLL_MS 1000
 #define MAX_STUCK_POLLS 10
 
@@ -29,7 +30,7 @@ struct host {
 	struct lane lane;
 	struct rpc_load load;
 	size_t connections, requests;
-	unsigned records; /* Since it last waited. */
+	size_t records; /* Since it last waited. */
 	TAILQ_HEAD(, inlet) inlets, waiting;
 	struct env_timer *timer;
 	uint64_t polled_ms;
@@ -198,6 +199,8 @@ void admission_note_load(void *connection, struct rpc_load load)
 	struct inlet *inlet = ((struct connection *)connection)->inlet;
 	struct host *host = inlet->host;
 	bool has_read_ahead = load.backlog_bytes > inlet->load.backlog_bytes;
+	if (load.work_bytes > inlet->load.work_bytes)
+		host->records += (load.work_bytes - inlet->load.work_bytes) / BYTES_LIKE_A_RECORD;
 	change_load(host, inlet->load, load);
 	inlet->load = load;
 	/* A connection is read once before it waits, so only closing bounds very many of them. */
