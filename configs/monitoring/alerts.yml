@@ -112,7 +112,9 @@ groups:
           summary: "{{ $value }} copies of segments in {{ $labels.job }} are stale, missing or away"
 
       - alert: PontoonDataUnavailable
-        expr: sum by (job) (increase(pontoon_events_total{kind="copy-failing"}[15m])) > 0
+        expr: >-
+          sum by (job) (increase(pontoon_events_total{kind="copy-failing"}[15m])) > 0
+          or max by (job) (max_over_time(pontoon_unavailable_segments[5m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "A segment in {{ $labels.job }} has no usable copy, so I/O there fails"

@@ -16,8 +16,8 @@ struct census_result {
 	size_t server_count;
 	struct census_server *servers;
 	struct server_usage total;
-	uint64_t unmet;		     /* Segments. Only a leader knows. */
-	uint64_t to_repair, to_move; /* Up to CENSUS_MAX_JOBS. */
+	uint64_t unmet;				  /* Segments. Only a leader knows. */
+	uint64_t to_repair, to_move, unavailable; /* Up to CENSUS_MAX_JOBS. */
 };
 
 struct census;

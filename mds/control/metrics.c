@@ -153,6 +153,8 @@ static void put_data(struct metrics *m, const struct census_result *census)
 		       "Segments that are yet to be copied off Tier 0");
 	metrics_single(m, "pontoon_unmet_segments", census->unmet,
 		       "Segments that cannot meet their objective; 0 except on the leader");
+	metrics_single(m, "pontoon_unavailable_segments", census->unavailable,
+		       "Segments found to have no usable copy, up to 1000");
 	metrics_single(m, "pontoon_segments_to_repair", census->to_repair,
 		       "Repairs in the queue, counted up to 1000");
 	metrics_single(m, "pontoon_segments_to_move", census->to_move,

@@ -180,6 +180,17 @@ tests:
           - {labels: '{alertname="PontoonCopyDamaged"}', value: 1}
           - {labels: '{alertname="PontoonScheduleFailing"}', value: 1}
 
+  - name: lost data is not forgotten
+    interval: 1m
+    input_series:
+      - {series: 'pontoon_unavailable_segments{job="pontoon", instance="a"}', values: 1x60 0 1x30 0x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 61m
+        exp_samples:
+          - {labels: '{alertname="PontoonDataUnavailable"}', value: 1}
+      - {expr: *firing, eval_time: 110m}
+
   - name: a firewall, which a dead data server is not
     interval: 1m
     input_series:

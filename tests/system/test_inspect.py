@@ -8,6 +8,7 @@ import pytest
 import nfs4
 from cluster import wait_until, with_settings
 from nfs4 import Client, Connection, pack, walk
+from scrape import Scrape
 
 
 @pytest.fixture(scope="module")
@@ -250,6 +251,7 @@ def test_events_tell_of_leases_layouts_and_copies(make_cluster):
         client.attempt(*walk(path), nfs4.setattr_(size=80))
         text, = wait_until(lambda: events(cluster, kind), kind)
         assert text.startswith(copies[0]["server"]) and text.endswith(f"offset 0 of {path}")
+    wait_until(lambda: Scrape(cluster)("unavailable_segments") == 1, "the lost segment's count")
 
     with_settings(cluster, lease_time="1s")
     wait_until(lambda: f"the lease of client {holder.id} at 127.0.0.1 ran out"
