@@ -71,6 +71,8 @@ pt_err cli_misuse(struct cli *cli, struct error *error, const char *format, ...)
 pt_err cli_use_config(struct cli *cli, const char *path, struct error *error);
 /* The client belongs to `cli`. */
 pt_err cli_api(struct cli *cli, struct api **api, struct error *error);
+/* After cli_api: reads from the file that `ca` names, and so blocks if a call would. */
+void cli_try_authority(const struct cli *cli);
 /* api_call, but it releases `body`. */
 pt_err cli_call(struct cli *cli, const char *method, const char *path, json_t *body, json_t **reply,
 		struct error *error);

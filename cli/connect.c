@@ -140,6 +140,15 @@ pt_err cli_use_config(struct cli *cli, const char *path, struct error *error)
 	return PT_OK;
 }
 
+void cli_try_authority(const struct cli *cli)
+{
+	FILE *file = fopen(cli->conf->api.ca, "re");
+	if (!file)
+		return;
+	(void)fgetc(file);
+	(void)fclose(file);
+}
+
 static bool is_there(const char *path)
 {
 	return access(path, F_OK) == 0 || (errno != ENOENT && errno != ENOTDIR);

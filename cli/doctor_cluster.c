@@ -15,7 +15,8 @@ static json_t *try_config(void *cli)
 {
 	struct api *api;
 	struct error error;
-	(void)cli_api(cli, &api, &error);
+	if (cli_api(cli, &api, &error) == PT_OK)
+		cli_try_authority(cli);
 	return json_object();
 }
 
@@ -36,8 +37,8 @@ static bool connect_to_cluster(struct doctor *doctor)
 	struct error error;
 	if (!config_is_readable(doctor)) {
 		doctor_find(doctor, SEVERITY_PROBLEM, "config", "client.conf",
-			    "client.conf cannot be read: the file system that it is on hangs");
-		doctor_cure(doctor, "name a copy on a local disk with --config");
+			    "client.conf or its `ca` cannot be read: their file system hangs");
+		doctor_cure(doctor, "copy them to a local disk, and name that with --config");
 		return false;
 	}
 	if (cli_api(doctor->cli, &doctor->api, &error) == PT_OK)

@@ -116,6 +116,15 @@ def test_a_bad_token_and_path_are_named_and_only_a_bundle_is_replaced(patient, t
     assert config.read_text() == before
 
 
+def test_an_authority_that_cannot_be_read_holds_nothing_up(patient, tmp_path):
+    os.mkfifo(tmp_path / "stuck.pem")
+    config = tmp_path / "client.conf"
+    config.write_text(f"endpoints = https://127.0.0.1:{patient.api_port('mds1')}\n"
+                      f"ca = {tmp_path}/stuck.pem\n")
+    found = examine(patient, "--config", config, "--timeout", "1s")
+    assert "hangs" in found["config", "client.conf"]["text"]
+
+
 def test_a_slow_disk_and_a_firewalled_data_server_are_named(patient, tmp_path):
     slow = patient.followers()[0]
     with slow_syncs(patient.pid(slow), tmp_path / "trace"), firewall(patient.data_port("ds2"),
