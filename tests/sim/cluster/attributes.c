@@ -1,15 +1,18 @@
-/* attributes.c: one user's extended attributes, modes, symbolic links and holes. Nobody else
- * touches them, so the model knows every reply. */
+/* attributes.c: one user's extended attributes, modes, ACLs, symbolic links and holes. Nobody
+ * else touches them, so the model knows every reply. */
 #include "client/xattrs.h"
+#include "mds/fs/acl.h"
 #include "tests/sim/cluster/workload.h"
 
 #define XATTRS 3
 #define SEGMENTS 3
+#define STRANGER 1001
 #define FILE_NAME "sparse"
 
 static struct model {
 	struct user *user;
-	struct client_handle directory, handle;
+	struct client_handle directory, handle, guarded;
+	uint32_t reader; /* Whom the ACL of `guarded` names, or 0. */
 	struct client_file *file;
 	uint64_t xattrs[XATTRS]; /* 0 if there is none. */
 	uint32_t mode;
@@ -95,6 +98,50 @@ static void compare_and_swap_mode(void)
 	put_mode(&compound, OP_VERIFY, model.mode);
 	expect(&compound, NFS4ERR_NOT_SAME, "compare with the old mode", NULL);
 	model.mode = mode;
+}
+
+static nfsstat4 read_as(uint32_t uid, const struct client_handle *handle)
+{
+	struct outcome outcome = { 0 };
+	struct rpc_cred cred = { .flavor = RPC_FLAVOR_SYS, .uid = uid, .gid = uid };
+	struct compound compound = about(handle);
+	compound.cred = &cred;
+	COMPOUND_ADD(&compound, READ, .count = 1);
+	user_compound(model.user, &outcome, &compound);
+	return outcome.status;
+}
+
+/* The directory passes one stranger's right to read on to new files. */
+static void set_acl(void)
+{
+	char who[16];
+	model.reader = STRANGER + random_below(2);
+	text_format(who, sizeof(who), "%u", model.reader);
+	struct buf acl = { 0 };
+	buf_put_u32(&acl, 1);
+	XDR_PUT(&acl, nfsace4,
+		(&(nfsace4){ 0 /* Allow. */, ACE_FILE_INHERIT, ACE_READ_DATA,
+			     compound_text(who) }));
+	struct compound compound = about(&model.guarded);
+	COMPOUND_ADD(&compound, SETATTR,
+		     .obj_attributes = { { 1, (uint32_t[]){ 1U << FATTR4_ACL } },
+					 { acl.len, (char *)acl.data } });
+	buf_free(&acl);
+	expect(&compound, NFS4_OK, "set an ACL", NULL);
+}
+
+static void check_inherited_acl(void)
+{
+	struct user *user = model.user;
+	struct outcome made = { 0 };
+	MUST(user, &made, client_open, user->client, &model.guarded, "heir",
+	     CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, 0640);
+	DO(user, client_close, made.file);
+	for (uint32_t uid = STRANGER; uid <= STRANGER + 1; uid++)
+		CHECK(read_as(uid, &made.handle) ==
+			      (uid == model.reader ? NFS4_OK : NFS4ERR_ACCESS),
+		      "an ACL that names user %u misjudges user %u", model.reader, uid);
+	DO(user, client_remove, user->client, &model.guarded, "heir");
 }
 
 static void follow_symlink(void)
@@ -193,12 +240,19 @@ static void check_some_segment(void)
 static void work(void *user)
 {
 	static void (*const operations[])(void) = {
-		set_xattr,	    remove_xattr,
-		check_xattrs,	    compare_and_swap_mode,
-		follow_symlink,	    wander,
-		write_stamp,	    punch,
-		allocate,	    check_some_segment,
+		set_xattr,
+		remove_xattr,
+		check_xattrs,
+		compare_and_swap_mode,
+		follow_symlink,
+		wander,
+		write_stamp,
+		punch,
+		allocate,
 		check_some_segment,
+		check_some_segment,
+		set_acl,
+		check_inherited_acl,
 	};
 	for (; user == user_at(0) && model.user && keeps_working(model.user); model.judged++)
 		operations[random_below(ARRAY_LEN(operations))]();
@@ -223,6 +277,8 @@ static void prepare(struct user *first UNUSED)
 	MUST(user, &opened, client_open, user->client, &made.handle, FILE_NAME,
 	     CLIENT_OPEN_READ | CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, model.mode);
 	model.directory = made.handle;
+	MUST(user, &made, client_mkdir, user->client, &model.directory, "guarded", 0755);
+	model.guarded = made.handle;
 	model.handle = opened.handle;
 	model.file = opened.file;
 }
