@@ -14,9 +14,9 @@ from typing import Callable
 from network import may_make_namespaces
 
 from . import ROOT, planted
+from .catalog import WORKLOADS
 from .faults import FAULTS
 from .run import Plan, run
-from .workloads import WORKLOADS
 
 
 def some_of(known: Iterable[str]) -> Callable[[str], list[str]]:

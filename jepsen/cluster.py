@@ -21,7 +21,7 @@ from typing import Any, Callable
 
 from cluster import FAULT
 from disks import EXT4_IOC_SHUTDOWN, MIB, Disk, Mounts
-from network import CLIENT, FLOATING, inside, ip
+from network import FLOATING, inside, ip
 
 from .history import History
 
@@ -235,7 +235,7 @@ class Cluster:
             node.config.write_text(
                 f"name = {node.name}\ndata_dir = {node.data}\ncluster_name = jepsen\n"
                 f"secret = {TOKEN}-too\nadmin_token = {TOKEN}\nfloating_address = {FLOATING}/24\n"
-                f"open_networks = {CLIENT}/32\nlog_size = 65M\nlease_time = 10m\n"
+                f"log_size = 65M\nlease_time = 10m\n"
                 "tls_ca = ca.pem\ntls_ca_key = ca.key\n"
                 f"recall_time = 500ms\n[members]\n{members}")
             node.start()
@@ -269,9 +269,9 @@ class Cluster:
             return self._news.wait_for(lambda: self.term > term, timeout)
 
     def ask(self, node: Machine, method: str, path: str, body: Any = None, key: str = "",
-            timeout: float = 1) -> tuple[int, Any]:
+            timeout: float = 1, token: str = TOKEN) -> tuple[int, Any]:
         """One request. The status is 503 if no answer came."""
-        headers = {"Authorization": f"Bearer {TOKEN}", **({"Idempotency-Key": key} if key else {})}
+        headers = {"Authorization": f"Bearer {token}", **({"Idempotency-Key": key} if key else {})}
         with closing(http.client.HTTPSConnection(node.ip, API_PORT, timeout=timeout,
                                                  context=self.tls)) as connection:
             try:
@@ -282,13 +282,13 @@ class Cluster:
             except (OSError, http.client.HTTPException):
                 return 503, None
 
-    def api(self, method: str, path: str, body: Any = None) -> tuple[int, Any]:
+    def api(self, method: str, path: str, body: Any = None, token: str = TOKEN) -> tuple[int, Any]:
         """Repeats the request under one key until a leader has answered it."""
         key = "" if method == "GET" else uuid.uuid4().hex
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
             term = self.term
-            status, answer = self.ask(self.leader, method, path, body, key)
+            status, answer = self.ask(self.leader, method, path, body, key, token=token)
             if status not in (307, 503):
                 return status, answer
             self.await_leader_after(term, 0.1)

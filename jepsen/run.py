@@ -18,10 +18,11 @@ from typing import Any, Callable
 from network import inside, make_switch
 
 from . import report
+from .catalog import WORKLOADS
 from .cluster import PATIENCE_S, Cluster, Stuck
 from .faults import FAULTS, Nemesis
 from .history import NEMESIS, OK, History
-from .workloads import WORKLOADS, Process, drive
+from .workloads import Process, drive
 
 DATA_SERVERS = 3
 MAX_PROBLEMS = 10  # Of each checker, in a verdict.

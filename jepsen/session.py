@@ -104,10 +104,11 @@ class Session(nfs4.Client):
                 self.cluster.await_leader_after(self._term, 2 * POLL_S)
         raise Stuck(f"an NFS request got no answer in {patience} s")
 
-    def call(self, *ops: nfs4.Op, expect: tuple[str, ...] = (), minor: int = 1) -> nfs4.Reply:
+    def call(self, *ops: nfs4.Op, expect: tuple[str, ...] = (), minor: int = 1,
+             uid: int = 0) -> nfs4.Reply:
         """Asks again after DELAY, so only the last operation that can wait may change anything."""
         deadline = time.monotonic() + PATIENCE_S
-        while (reply := self.exchange(self.prepare(*ops, minor=minor))).outcome == "DELAY":
+        while (reply := self.exchange(self.prepare(*ops, minor=minor, uid=uid))).outcome == "DELAY":
             if time.monotonic() > deadline:
                 raise Stuck(f"an NFS request was delayed for {PATIENCE_S} s")
             time.sleep(POLL_S)

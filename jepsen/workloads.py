@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, Callable
 
 import nfs4
+from network import CLIENT
 from nfs4 import pack
 
 from . import checkers
@@ -73,6 +74,12 @@ class Workload:
         self.cluster.insist("POST", "/v1/volumes", {
             "name": name, "copies": self.copies, "segment_size": SEGMENT_BLOCKS * BLOCK,
             "quota_bytes": 2**60 if self.seed % 2 else 0})
+        self.export(name)
+
+    def export(self, volume: str, read_only: bool = False) -> None:
+        self.cluster.insist("POST", f"/v1/volumes/{volume}/exports", {
+            "network": f"{CLIENT}/32", "read_only": read_only, "no_root_squash": True,
+            "insecure": True})
 
     def expect_mirrors(self, process: Process) -> None:
         """Before any fault. A server that granted no layouts, or one mirror, would pass."""
@@ -574,10 +581,6 @@ class Clones(Workload):
         mirrors = process.mirrors()
         for member in self.family:
             self.read(process, mirrors, member)
-
-
-WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in (
-    Namespace, Register, Xattrs, ExactlyOnce, Locks, Data, Synced, Snapshots, Clones)}
 
 
 def drive(process: Process, steps: Steps, stop: threading.Event) -> None:

@@ -11,9 +11,9 @@ import pytest
 
 from disks import MIB
 from jepsen import ROOT, planted
+from jepsen.catalog import WORKLOADS
 from jepsen.cluster import DISK_MIB, Cluster, Machine
 from jepsen.history import History
-from jepsen.workloads import WORKLOADS
 from network import inside, make_switch, may_make_namespaces
 
 needs_root = pytest.mark.skipif(not may_make_namespaces(), reason="this needs root")
