@@ -21,6 +21,8 @@ MIB = 2**20
 RECALL, NOTIFY_LOCK = "nfs4_cb_layoutrecall_file", "cb_notify_lock"
 WRITES_WITHOUT_A_LAYOUT = [f"pnfs_mds_fallback_{step}" for step in (
     "pg_get_mirror_count", "pg_init_write", "write_pagelist", "write_done")]
+# Only shown when a kernel has recovered, to say why.
+CLUES = ("nfs4_xdr_status", "nfs4_test_*_stateid", "nfs4_state_mgr")
 LONG_FAULTS = ("cut-from-all", "deaf-to-peers", "mute-to-peers")
 # A recall is answered, however slow the guest is.
 PATIENT = "recall_time = 20s"
@@ -55,7 +57,7 @@ def watch(guest):
     """Traces recovery and callbacks. The kernel has no event of its own for CB_NOTIFY_LOCK."""
     guest.run(f"""cd /sys/kernel/tracing; test -d events/nfs4/{NOTIFY_LOCK} ||
         echo 'p:nfs4/{NOTIFY_LOCK} nfs4_callback_notify_lock' >>kprobe_events""")
-    guest.trace(*RECOVERY_EVENTS, *WRITES_WITHOUT_A_LAYOUT, RECALL, NOTIFY_LOCK)
+    guest.trace(*RECOVERY_EVENTS, *WRITES_WITHOUT_A_LAYOUT, RECALL, NOTIFY_LOCK, *CLUES)
 
 
 def count_traced(guest, *events):
@@ -258,7 +260,8 @@ def survive(bed, processes, record_property):
         ledger.check()
         for guest, earlier in zip(bed.guests, before):
             calls = guest.calls() - earlier
-            assert [name for name in RECOVERY_CALLS if calls[name]] == []
+            assert [name for name in RECOVERY_CALLS if calls[name]] == [], "\n".join(
+                line for line in guest.traced() if "DENIED" not in line)
             assert count_traced(guest, *RECOVERY_EVENTS) == 0, guest.traced()
             assert calls["BIND_CONN_TO_SESSION"], "it never met a new leader"
             assert calls["LAYOUTGET"] and calls["WRITE"], "the relay was not used"
