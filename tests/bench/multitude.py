@@ -108,15 +108,17 @@ def idle_percent(cluster: Cluster, clients: list[nfs4.Client], seconds: int) -> 
     return 100 * (thread_seconds(pid) - before) / (time.monotonic() - start)
 
 
-def gather(cluster: Cluster, count: int) -> tuple[Crowd, float]:
-    """Also gives the leader's growth for each, once each has logged a reply on every slot."""
+def gather(cluster: Cluster, count: int) -> tuple[Crowd, float, float]:
+    """Also gives the leader's growth for each: with a session, an open and a lock, and then once
+    each has logged a reply on every slot."""
     pid = cluster.pid(cluster.leader())
     before = resident_mib(pid)
     crowd = Crowd(cluster.port, count, 1, slots=SLOTS)
+    joined = resident_mib(pid)
     for client, home in zip(crowd.clients, crowd.homes):
         client.run_together([[home, nfs4.setattr_(mode=0o755)]] * SLOTS)
     crowd.come_back()
-    return crowd, (resident_mib(pid) - before) * 1024 / count
+    return crowd, (joined - before) * 1024 / count, (resident_mib(pid) - before) * 1024 / count
 
 
 def elections_in_a_return(cluster: Cluster, crowd: Crowd) -> int:
@@ -154,9 +156,10 @@ def crowd(stage: Stage) -> dict[str, Any]:
              / (50 * SLOTS), "df, us")
         note("status_ms", ordering_us(cluster, lambda: [cluster.status() for _ in range(5)]) / 5000,
              "pontoon status, ms")
-        people, kib = gather(cluster, options.clients)
-        note("client_kib", kib, f"Growth for each of {options.clients} clients, KiB",
+        people, joined_kib, kib = gather(cluster, options.clients)
+        note("joined_kib", joined_kib, f"Growth for each of {options.clients} clients, KiB",
              CLIENT_TARGET_KIB)
+        note("client_kib", kib, f"Once each has used {SLOTS} slots", CLIENT_TARGET_KIB)
         settle(cluster)
         note("idle_percent", idle_percent(cluster, people.clients, options.idle),
              "Idle, % of a core", IDLE_TARGET_PERCENT)
