@@ -107,7 +107,9 @@ static uint64_t watch_period_ms(const struct client *client)
 
 void link_call(struct client *client, const struct rpc_cred *cred, rpc_done *done, void *arg)
 {
-	send_procedure(client, cred, NFSPROC4_COMPOUND, buf_slice(&client->message), 0, done, arg);
+	client->message_cred = cred ? *cred : client->options.cred;
+	send_procedure(client, &client->message_cred, NFSPROC4_COMPOUND,
+		       buf_slice(&client->message), 0, done, arg);
 	if (!client->watching)
 		env_timer_start(client->watch_timer, watch_period_ms(client));
 	client->watching = true;

@@ -64,6 +64,7 @@ struct client {
 	struct request_list waiting;
 	struct env_timer *fail_timer;
 	struct buf message;
+	struct rpc_cred message_cred;
 
 	/* The back channel has one slot (callback.c). */
 	uint32_t callback_sequence;

@@ -41,7 +41,7 @@ void raw_connect(struct raw_call *call, const struct mds_host *node)
 {
 	static const struct rpc_handlers handlers = { .failed = failed };
 	struct address address = sim_host_address(node->host, NFS_PORT);
-	*call = (struct raw_call){ .status = NFS4ERR_IO };
+	*call = (struct raw_call){ .cred.flavor = RPC_FLAVOR_SYS, .status = NFS4ERR_IO };
 	call->conn = rpc_connect(sim_host_env(cluster.director), &address, 0,
 				 CLIENT_MAX_RECORD_BYTES, &handlers, call);
 }
@@ -52,7 +52,7 @@ void raw_send(struct raw_call *call, struct slice request, uint64_t timeout_ms)
 		 &(struct rpc_call){ .program = NFS4_PROGRAM,
 				     .version = NFS_V4,
 				     .procedure = NFSPROC4_COMPOUND,
-				     .cred.flavor = RPC_FLAVOR_SYS,
+				     .cred = call->cred,
 				     .args = request },
 		 timeout_ms, answered, call);
 }
@@ -63,20 +63,27 @@ void raw_release(struct raw_call *call)
 	buf_free(&call->reply);
 }
 
+/* Under other ids it would be a false retry, and cost the user's session if it came first. */
+struct duplicate {
+	struct rpc_cred cred;
+	struct buf request;
+};
+
 static void repeat(void *arg)
 {
-	struct buf *request = arg;
+	struct duplicate *duplicate = arg;
 	sleep_ms(random_below(chance(50) ? 10 : 3000));
 	const struct mds_host *leader = cluster_leader();
 	if (leader) {
 		struct raw_call call;
 		raw_connect(&call, leader);
-		raw_send(&call, buf_slice(request), 1000);
+		call.cred = duplicate->cred;
+		raw_send(&call, buf_slice(&duplicate->request), 1000);
 		wait_for(&call.done);
 		raw_release(&call);
 	}
-	buf_free(request);
-	free(request);
+	buf_free(&duplicate->request);
+	free(duplicate);
 }
 
 void raw_repeat_last_request(const struct user *user)
@@ -86,7 +93,8 @@ void raw_repeat_last_request(const struct user *user)
 	if (message->len < 16 || load_u32(message->data) != 0 ||
 	    load_u32(message->data + 12) != OP_SEQUENCE)
 		return;
-	struct buf *request = mem_zalloc(sizeof(*request));
-	buf_put(request, message->data, message->len);
-	fiber_spawn(repeat, request);
+	struct duplicate *duplicate = mem_zalloc(sizeof(*duplicate));
+	duplicate->cred = user->client->message_cred;
+	buf_put(&duplicate->request, message->data, message->len);
+	fiber_spawn(repeat, duplicate);
 }

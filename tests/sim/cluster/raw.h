@@ -11,6 +11,7 @@ struct buf raw_request(const struct user *user, uint32_t sequence, struct compou
 
 struct raw_call {
 	struct rpc_conn *conn;
+	struct rpc_cred cred; /* Root's, until it is changed. */
 	bool done;
 	pt_err err;	 /* Of the transport. */
 	nfsstat4 status; /* Of the COMPOUND; NFS4ERR_IO if there is no answer. */

@@ -20,8 +20,9 @@
 #define OPERATIONS_PER_FAULT 200
 
 /* test_found.c has what they showed. */
-static const uint64_t once_failed[] = { 10,  17,   42,	  49,	 53,	59,    79,    223,   562,
-					789, 7513, 11383, 15130, 15169, 18549, 18609, 19189, 0 };
+static const uint64_t once_failed[] = { 10,    17,    42,    49,    53,	   59,	  79,
+					223,   562,   789,   7513,  11383, 15130, 15169,
+					18549, 18609, 19189, 30787, 0 };
 
 static const struct {
 	const struct workload *workload;
