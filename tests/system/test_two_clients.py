@@ -380,6 +380,12 @@ def test_ipv6_carries_the_mount_the_data_and_a_failover(bed, survive):
     with bed.cluster(settings=PATIENT, ipv6=True) as network:
         survive(network, FAULTS["unplugged"], stale_reads=False)
         assert "proto=tcp6" in bed.guests[0].run("grep /mnt /proc/mounts")
+        for server in "ds1", "ds2", "ds3":  # Placement alone may pass one over.
+            network.pontoon("ds", "set", server, "--label", f"only={server}")
+            bed.guests[0].run(f"mkdir /mnt/{server}")
+            network.pontoon("objective", "set", f"/data/{server}", "--copies=1",
+                            f"--on=only={server}")
+            bed.guests[0].run(f"echo data >/mnt/{server}/file")
         peers = bed.guests[0].run("ss -Htn6")
         assert all(f"[{CLIENT6}]:{port}" in peers for port in DATA_PORTS), peers
 
