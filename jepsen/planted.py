@@ -73,6 +73,8 @@ def _hunt(name: str, programs: Path, out: Path, first_seed: int) -> str:
             for problem in verdict["problems"][checker]:
                 if not problem.startswith(UNDECIDED):
                     return f"{checker} with seed {seed}: {problem[:300]}"
+        if not any(verdict["operations"].values()):
+            raise RuntimeError(f"nothing was tried against {name}: {verdict['problems']['errors']}")
     return ""
 
 
@@ -82,14 +84,13 @@ def catch_all(names: list[str], out: Path, seed: int) -> bool:
     with tempfile.TemporaryDirectory(prefix="tree-", dir=out) as scratch:
         tree = Path(scratch)
         _copy_tree(tree)
-        subprocess.run(["cmake", "-G", "Ninja", "-B", "build", "--log-level=WARNING"], cwd=tree,
-                       check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(["cmake", "-G", "Ninja", "-B", "build", "--log-level=WARNING",
+                        "-DPONTOON_TESTS=OFF"], cwd=tree, check=True, stdout=subprocess.DEVNULL)
         for name in names:
             target = tree / target_of(name)
             original = target.read_bytes()
             apply(name, tree)
-            subprocess.run(["ninja", "--quiet", "-C", "build", "pontoon-mds", "pontoon-ds"],
-                           cwd=tree, check=True)
+            subprocess.run(["ninja", "--quiet", "-C", "build"], cwd=tree, check=True)
             caught = _hunt(name, tree / "build" / "bin", out, seed)
             print(f"{name}: " + (f"caught by {caught}" if caught else "SURVIVED"), flush=True)
             survivors += [name] * (not caught)
