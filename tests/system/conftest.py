@@ -23,8 +23,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Files run side by side, so the longest starts first."""
-    items.sort(key=lambda item: item.path.name != "test_linux.py")
+    """Files run side by side, so the longest start first."""
+    longest = "test_linux.py", "test_linux_snapshots.py", "test_two_clients.py"
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 @pytest.fixture(scope="session")

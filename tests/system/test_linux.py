@@ -68,6 +68,10 @@ class Linux:
         return self.cluster.status()["nfs"]
 
 
+long_on_the_older_kernel = pytest.mark.parametrize(
+    "booted", [pytest.param("6.1", marks=pytest.mark.long), "6.12"], indirect=True)
+
+
 @pytest.fixture(scope="module", params=["6.1", "6.12"])
 def booted(request, make_module_cluster, tmp_path_factory):
     share = tmp_path_factory.mktemp("share")
@@ -113,6 +117,7 @@ def only_layouts(linux):
     assert served_outside_layouts(linux) == served
 
 
+@long_on_the_older_kernel
 def test_a_source_tree_is_unpacked_and_committed(linux, only_layouts):
     linux.cluster.run("volume", "set", "data", "--segment-size", "4M")
     linux.run(UNPACK_AND_COMMIT + WRITE_LARGE_FILES)
@@ -209,6 +214,7 @@ def no_layouts(linux):
     assert calls["WRITE"] and not calls["LAYOUTGET"]
 
 
+@long_on_the_older_kernel
 def test_without_the_layout_driver_data_goes_through_the_server(linux, no_layouts):
     served = linux.served_bytes()
     linux.run(WRITE_LARGE_FILES)
