@@ -11,6 +11,7 @@ static const struct cli_command *const tables[] = {
 	engine_commands,    member_commands,   inspect_commands,   fsck_commands,
 	doctor_commands,    drill_commands,    bench_commands,	   export_commands,
 	upgrade_commands,   backup_commands,   token_commands,	   cert_commands,
+	import_commands,
 };
 
 const struct cli_command *command_at(size_t index)

@@ -19,6 +19,7 @@ extern const struct cli_command objective_commands[];
 extern const struct cli_command settings_commands[];
 extern const struct cli_command wait_commands[];
 extern const struct cli_command scrub_commands[];
+extern const struct cli_command import_commands[];
 extern const struct cli_command member_commands[];
 extern const struct cli_command token_commands[];
 extern const struct cli_command cert_commands[];

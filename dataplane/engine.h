@@ -56,6 +56,12 @@ enum engine_op {
 	ENGINE_COPY,
 	/* name -> locator, stat. PT_ERR_STALE if there is no such file. */
 	ENGINE_LOOKUP,
+	/* Only for a source (source.h), like the next. locator (a directory's handle), ids (its
+	 * owner), offset (a cookie), verifier -> data (entries), next_cookie, verifier. */
+	ENGINE_BROWSE,
+	/* locator, ids, data (a name in that directory) -> data (one complete entry, without its
+	 * name), or PT_ERR_NOT_FOUND. An empty locator asks for the top directory. */
+	ENGINE_DESCRIBE,
 };
 
 struct engine_request {
@@ -69,6 +75,7 @@ struct engine_request {
 	uint32_t length;
 	struct slice data;
 	bool stable;
+	uint64_t verifier;
 	uint64_t timeout_ms;
 };
 
@@ -111,6 +118,8 @@ struct engine {
 	const char *description;
 	const char *plugin_path; /* NULL if it is built in. */
 	void *context;		 /* Passed to open. */
+	/* Serves the same URLs as sources of imports (source.h). NULL if there is none. */
+	const struct engine *as_source;
 	/* Checks the URL and returns at once. The engine connects, and reconnects, on demand. */
 	pt_err (*open)(void *context, struct env *env, const char *url, void **server,
 		       struct error *error);

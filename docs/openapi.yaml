@@ -676,6 +676,63 @@ paths:
           description: The scrub
           content: {application/json: {schema: {$ref: "#/components/schemas/Scrub"}}}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/imports:
+    get:
+      summary: List the last import to each directory
+      responses:
+        "200":
+          description: The imports
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Import"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Start an import, or get the same one if it is running
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source, path]
+              properties:
+                source: {type: string, example: "nfs://filer/vol/datasets"}
+                path: {type: string, example: /data/datasets}
+                server: {type: string, description: The source's name among the data servers}
+      responses:
+        "201":
+          description: The import
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}:
+    get:
+      summary: Show an import
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+      responses:
+        "200":
+          description: The import
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}/notes:
+    get:
+      summary: A page of its problems and then its changes, as `items` and `next`
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+        - {$ref: "#/components/parameters/From"}
+      responses:
+        "200": {description: "Each has `kind` (problem, changed, removed or kept), `path` and `reason`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}/cancel:
+    post:
+      summary: Stop an import. What it has taken in stays
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      responses:
+        "200":
+          description: The import, which is running until it has cleared up
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/objectives:
     get:
       summary: A path's objective; without a path, a page of all, as `items` and `next`
@@ -1401,6 +1458,7 @@ components:
       properties:
         state: {enum: [up, down, draining, maintenance, unknown]}
         duty: {enum: [active, maintenance, draining, lost]}
+        source: {type: boolean, description: "It is the source of imports, and is only read"}
         problem: {type: string, description: Only while down}
         empty: {type: boolean, description: "It answers, but lacks its marker"}
         addresses: {type: array, items: {type: string}, description: What clients are told}
@@ -1439,6 +1497,26 @@ components:
         own: {$ref: "#/components/schemas/Objective"}
         in_force: {$ref: "#/components/schemas/Objective"}
         warnings: {type: array, items: {type: string}}
+    Import:
+      type: object
+      properties:
+        id: {type: integer}
+        name: {type: string, description: Its directory}
+        source: {type: string}
+        server: {type: [string, "null"], description: The source's name while it is listed}
+        state: {enum: [running, done, failed, cancelled]}
+        trouble: {type: string, description: "Why it failed, or what it waits for"}
+        steps: {type: integer, description: Rises while it gets on}
+        started_ms: {type: integer}
+        finished_ms: {type: integer}
+        files: {type: integer}
+        directories: {type: integer}
+        bytes: {type: integer}
+        added: {type: integer}
+        changed: {type: integer}
+        removed: {type: integer}
+        kept: {type: integer}
+        problems: {type: integer}
     Scrub:
       type: object
       properties:

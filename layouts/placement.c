@@ -55,11 +55,14 @@ double placement_share_used(const struct placement_server *server)
 
 bool placement_is_open(const struct placement_server *server)
 {
-	return server->up && !server->full && !server->resting && !server->draining;
+	return server->up && !server->full && !server->resting && !server->draining &&
+	       !server->source;
 }
 
 bool placement_suits(const struct placement_goal *goal, const struct placement_server *server)
 {
+	if (server->source || goal->in_place)
+		return server->source && goal->in_place;
 	return goal->on.key ? placement_has_label(server, goal->on) : server->local_count == 0;
 }
 
@@ -74,7 +77,7 @@ static bool could_take(const struct placement *placement, const struct placement
 		       const struct placement_server *const *beside, size_t count,
 		       const struct placement_server *server)
 {
-	if (server->full || server->draining || !placement_suits(goal, server))
+	if (server->full || server->draining || server->source || !placement_suits(goal, server))
 		return false;
 	if (placement->bytes && !placement_has_room(server, placement->bytes))
 		return false;

@@ -21,6 +21,7 @@ struct placement_server {
 	bool resting;  /* In maintenance: its copies count, and it gets no more. */
 	bool draining; /* Its copies are to move. */
 	bool lost;     /* Silent for too long, or empty. Its copies are to be replaced. */
+	bool source;   /* Of an import. It gets no copy, and none of its own is mended. */
 	uint64_t total_bytes, free_bytes;
 	uint32_t max_write_bytes;
 	size_t label_count, local_count;
@@ -43,6 +44,7 @@ struct placement_goal {
 	size_t copies;
 	uint64_t spread; /* A label's key: no two copies share its value, or both lack it. */
 	struct placement_label on;
+	bool in_place; /* Imported data stays on its source, and only that counts. */
 };
 
 /* Whether a copy there can count toward the goal, whatever the server's state. */

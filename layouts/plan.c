@@ -20,7 +20,8 @@ struct tally {
 static bool may_count(const struct plan_copy *copy, const struct placement_goal *goal, bool strict)
 {
 	const struct placement_server *server = copy->server;
-	if (server->lost || (copy->state == COPY_STALE && (server->full || server->draining)))
+	if (server->lost ||
+	    (copy->state == COPY_STALE && (server->full || server->draining || server->source)))
 		return false;
 	if (!strict)
 		return copy->purpose != COPY_CACHED || !server->local_count;

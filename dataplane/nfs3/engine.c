@@ -142,11 +142,11 @@ static void server_submit(void *opened, const struct engine_request *request, en
 			       .timer = env_timer_new(env, task_timer_fired, task),
 			       .done = done,
 			       .arg = arg };
-	if (request->op == ENGINE_WRITE)
+	if (request->op == ENGINE_WRITE || request->op == ENGINE_DESCRIBE)
 		buf_put(&task->data, request->data.data, request->data.len);
 	task->request.data = buf_slice(&task->data);
 	TAILQ_INSERT_TAIL(&server->tasks, task, link);
-	task_pause(task, 0, task_begin);
+	task_pause(task, 0, server->link.is_source ? source_task_begin : task_begin);
 }
 
 static pt_err server_open(struct env *env, const char *url, bool stock, void **opened,
@@ -187,8 +187,23 @@ static pt_err open_pontoon(void *context UNUSED, struct env *env, const char *ur
 	return server_open(env, url, false, server, error);
 }
 
+static pt_err open_source(void *context, struct env *env, const char *url, void **server,
+			  struct error *error)
+{
+	TRY(open_stock(context, env, url, server, error));
+	((struct nfs3_server *)*server)->link.is_source = true;
+	return PT_OK;
+}
+
+static const struct engine source_engine = { .scheme = "nfs",
+					     .description = "An NFSv3 export that is imported",
+					     .open = open_source,
+					     .close = server_close,
+					     .submit = server_submit };
+
 const struct engine nfs3_stock_engine = { .scheme = "nfs",
 					  .description = "Any NFSv3 server",
+					  .as_source = &source_engine,
 					  .open = open_stock,
 					  .close = server_close,
 					  .submit = server_submit };

@@ -234,10 +234,19 @@ void nfs3_link_start(struct link *link)
 	env_work(link->resolver, resolve, resolved, link);
 }
 
+static bool only_reads(uint32_t program, uint32_t procedure)
+{
+	return program == NFS_PROGRAM &&
+	       (procedure == NFSPROC3_GETATTR || procedure == NFSPROC3_LOOKUP ||
+		procedure == NFSPROC3_ACCESS || procedure == NFSPROC3_READLINK ||
+		procedure == NFSPROC3_READ || procedure == NFSPROC3_READDIRPLUS);
+}
+
 void nfs3_link_send(struct link *link, uint32_t program, uint32_t procedure, struct engine_ids ids,
 		    struct slice args, uint64_t timeout_ms, rpc_done *done, void *arg)
 {
 	INVARIANT(link->state == LINK_UP && timeout_ms > 0);
+	INVARIANT(!link->is_source || only_reads(program, procedure));
 	struct rpc_call call = {
 		.program = program,
 		.version = program == DS_PROGRAM ? DS_VERSION : NFS_V3,

@@ -22,6 +22,7 @@ struct link {
 	struct env *env;
 	struct nfs3_url url;
 	bool stock;
+	bool is_source; /* Of an import, so no call may change it. */
 	void (*came_up)(struct link *link);
 	/* Outstanding calls get no callback after this. */
 	void (*went_down)(struct link *link, const char *cause);

@@ -5,11 +5,17 @@
 #include <sys/queue.h>
 
 #include "dataplane/nfs3/link.h"
+#include "dataplane/source.h"
 
 struct task;
 typedef void task_step(struct task *task);
 /* `results` starts with the NFS status. */
 typedef void task_reply(struct task *task, nfsstat3 status, struct slice results);
+
+/* Files of a source that their owner has been seen to be let read. */
+struct readable_kind {
+	uint32_t is_known, uid, gid, mode;
+};
 
 struct nfs3_server {
 	struct link link;
@@ -17,6 +23,7 @@ struct nfs3_server {
 	TAILQ_HEAD(, task) tasks;
 	bool obeys_root; /* Seen to, on this connection. */
 	uint64_t cookie_verifier;
+	struct readable_kind readable[61];
 };
 
 struct task {
@@ -28,6 +35,7 @@ struct task {
 	size_t written;
 	fattr3 attributes; /* The latest that the server gave. */
 	fattr3 earlier;
+	struct source_file file;
 	task_step *then; /* For steps that several requests share. */
 
 	/* The rest belongs to engine.c. */
@@ -44,6 +52,7 @@ struct task {
 
 /* The first step of every task. */
 void task_begin(struct task *task);
+void source_task_begin(struct task *task);
 
 /* Sends `task->args`. A failure to get a reply finishes the task. */
 void task_call(struct task *task, uint32_t procedure, struct engine_ids ids, task_reply *reply);

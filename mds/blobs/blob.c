@@ -7,6 +7,8 @@
 
 /* Stored. */
 enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4 };
+/* Stored with a copy's state. */
+enum { STATE_FOREIGN = 0x40 };
 
 void copy_encode(struct buf *row, const struct copy *copy)
 {
@@ -77,7 +79,10 @@ bool blob_get(struct task *task, uint64_t id, struct blob *blob)
 	blob->copy_count = row_read_count(&row, BLOB_MAX_COPIES);
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		blob->copies[i].server = read_varint(&row);
-		blob->copies[i].state = row_read_count(&row, COPY_STALE);
+		uint8_t state = read_u8(&row);
+		blob->copies[i].foreign = state & STATE_FOREIGN;
+		blob->copies[i].state = state & ~STATE_FOREIGN;
+		row.failed |= blob->copies[i].state > COPY_STALE;
 		blob->copies[i].purpose = row_read_count(&row, COPY_LEAVING);
 		copy_decode(&row, &blob->copies[i]);
 	}
@@ -113,7 +118,7 @@ static void store(struct task *task, const struct blob *blob)
 	buf_put_varint(row, blob->copy_count);
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		buf_put_varint(row, blob->copies[i].server);
-		buf_put_varint(row, blob->copies[i].state);
+		buf_put_u8(row, blob->copies[i].state | blob->copies[i].foreign * STATE_FOREIGN);
 		buf_put_varint(row, blob->copies[i].purpose);
 		copy_encode(row, &blob->copies[i]);
 	}
@@ -239,8 +244,20 @@ static void sort_copies(struct blob *blob)
 		}
 }
 
+bool blob_has_foreign_copy(const struct blob *blob)
+{
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (blob->copies[i].foreign)
+			return true;
+	return false;
+}
+
 void blob_put(struct task *task, struct blob *blob)
 {
+	INVARIANT(!(blob->flags & BLOB_CHANGING) || !blob_has_foreign_copy(blob));
+	/* Once in doubt it cannot be mended. */
+	if (blob->copies[0].foreign && blob->copies[0].state == COPY_UNVERIFIED)
+		blob->copies[0].state = COPY_STALE;
 	sort_copies(blob);
 	INVARIANT(blob->copy_count > 0 && blob->copies[0].state == COPY_OK);
 	struct blob old = { 0 };
@@ -288,7 +305,8 @@ struct copy *blob_copy_on(struct blob *blob, uint64_t server)
 
 bool blob_has_left_copies(const struct blob *blob)
 {
-	return blob->has_dropped || blob_current_copies(blob) < blob->copy_count;
+	return blob->has_dropped || blob_current_copies(blob) < blob->copy_count ||
+	       blob->copies[0].foreign;
 }
 
 void blob_want_fence(struct task *task, struct blob *blob)

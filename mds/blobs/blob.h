@@ -32,6 +32,9 @@ struct copy {
 	struct engine_ids ids;
 	enum copy_state state;
 	enum copy_purpose purpose;
+	/* An imported file, on its source (dataplane/source.h). It has no name and no ids, and is
+	 * never written, fenced, truncated or removed. It is the first copy, or stale. */
+	bool foreign;
 };
 
 enum blob_flag {
@@ -109,6 +112,9 @@ static inline bool blob_has_heir(const struct blob *blob)
 {
 	return blob_current_copies(blob) > blob_ok_copies(blob);
 }
+
+/* Such a blob counts as shared. */
+bool blob_has_foreign_copy(const struct blob *blob);
 
 /* NULL if it has none there. */
 struct copy *blob_copy_on(struct blob *blob, uint64_t server);

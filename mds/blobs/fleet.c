@@ -299,6 +299,10 @@ static pt_err link_connect(struct link *link, struct error *error)
 	const struct engine *engine;
 	void *connection;
 	TRY(engine_for_url(link->fleet->options.engines, link->url, &engine, error));
+	if (link->probe.is_source && !(engine = engine->as_source))
+		return error_set(error, PT_ERR_INVALID,
+				 "%.300s cannot be imported: give nfs://HOST[:PORT]/EXPORT",
+				 link->url);
 	TRY(engine->open(engine->context, link->fleet->env, link->url, &connection, error));
 	if (link->engine)
 		link->engine->close(link->connection);
@@ -381,6 +385,7 @@ void fleet_describe(struct fleet *fleet, const struct server *server)
 	member->host = host ? XXH3_64bits(host, strlen(host)) : server->id;
 	member->resting = server->duty == DUTY_MAINTENANCE;
 	member->draining = server->duty == DUTY_DRAINING;
+	member->source = server->source;
 	member->max_write_bytes = server->addresses.max_write_bytes;
 	fleet->knows_write_order = false;
 	member->label_count = server->label_count;
@@ -444,6 +449,17 @@ pt_err fleet_invite(struct fleet *fleet, uint64_t guest, const char *url, struct
 	return err;
 }
 
+pt_err fleet_invite_source(struct fleet *fleet, uint64_t guest, const char *url,
+			   struct error *error)
+{
+	struct link *link = link_new(fleet, guest, url);
+	link->probe.is_source = true;
+	pt_err err = link_connect(link, error);
+	if (err != PT_OK)
+		fleet_dismiss(fleet, guest);
+	return err;
+}
+
 bool fleet_take_turn(struct fleet *fleet, uint64_t guest)
 {
 	if (!fleet->guest_in_turn)
@@ -465,6 +481,7 @@ void fleet_admit(struct fleet *fleet, const struct server *server)
 	struct link *link = link_new(fleet, server->id, server->url);
 	struct error error;
 	text_format(link->name, sizeof(link->name), "%s", server->name);
+	link->probe.is_source = server->source;
 	if (link_connect(link, &error) == PT_OK)
 		probe_soon(link);
 	else
@@ -607,7 +624,7 @@ bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
 	bool any_lost = false, any_answers = false;
 	for (size_t i = 0; i < fleet->member_count; i++) {
 		const struct placement_server *member = &fleet->members[i];
-		if (member->local_count || member->draining)
+		if (member->local_count || member->draining || member->source)
 			continue;
 		if (!member->lost && (!member->up || member->unprobed))
 			return false;
@@ -645,6 +662,8 @@ unsigned fleet_common_write_order(struct fleet *fleet)
 		return fleet->write_order;
 	uint32_t least = ENGINE_MAX_IO_BYTES, most = 0;
 	for (size_t i = 0; i < fleet->member_count; i++) {
+		if (fleet->members[i].source)
+			continue;
 		least = MIN(least, fleet->members[i].max_write_bytes);
 		most = MAX(most, fleet->members[i].max_write_bytes);
 	}

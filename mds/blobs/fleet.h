@@ -28,6 +28,9 @@ const struct fleet_options *fleet_options(const struct fleet *fleet);
 
 /* Opens a connection that takes calls under the number `guest`, and is never probed. */
 pt_err fleet_invite(struct fleet *fleet, uint64_t guest, const char *url, struct error *error);
+/* The same, to the source of an import. */
+pt_err fleet_invite_source(struct fleet *fleet, uint64_t guest, const char *url,
+			   struct error *error);
 /* One guest at a time may deal with markers. Its turn ends when it is dismissed. */
 bool fleet_take_turn(struct fleet *fleet, uint64_t guest);
 void fleet_dismiss(struct fleet *fleet, uint64_t guest);

@@ -357,7 +357,8 @@ static pt_err remove_blob(struct job *job)
 		return PT_OK;
 	pt_err outcome = PT_OK;
 	for (size_t i = 0; i < blob.copy_count; i++)
-		remove_file(job, &blob.copies[i], &outcome);
+		if (!blob.copies[i].foreign)
+			remove_file(job, &blob.copies[i], &outcome);
 	if (outcome == PT_OK)
 		blob_delete(&job->task, &blob);
 	return outcome;

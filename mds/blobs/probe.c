@@ -107,6 +107,12 @@ static void space_told(void *arg, const struct engine_result *result)
 	count_answer(probe);
 }
 
+static void source_answered(void *arg, const struct engine_result *result)
+{
+	succeeded(arg, ASK_SPACE, result);
+	conclude(arg);
+}
+
 void probe_expect(struct probe *probe, struct marker marker)
 {
 	probe->wanted = marker;
@@ -119,6 +125,10 @@ void probe_start(struct probe *probe)
 	stamp_name(probe->incarnation, stamp.name);
 	probe->unanswered = probe->failed = PROBE_QUESTIONS;
 	probe->verdict = PROBE_UP;
+	if (probe->is_source) {
+		ask(probe, &(struct engine_request){ .op = ENGINE_PROBE }, source_answered);
+		return;
+	}
 	ask(probe, &(struct engine_request){ .op = ENGINE_PROBE }, space_told);
 	ask(probe, &stamp, stamp_sought);
 	ask(probe, &(struct engine_request){ .op = ENGINE_LOOKUP, .name = MARKER_FILE },

@@ -14,6 +14,7 @@ struct probe {
 	const struct engine *engine;
 	void *connection;
 	const char *server_name;
+	bool is_source; /* It is only asked whether it answers. */
 	uint64_t incarnation, timeout_ms;
 	/* `problem` is NULL with PROBE_UP. */
 	void (*done)(struct probe *probe, enum probe_verdict verdict, const char *problem);

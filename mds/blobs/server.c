@@ -30,6 +30,7 @@ static void decode(uint64_t id, struct reader *row, struct server *server)
 		address_decode(row, &server->advertised[i].address);
 		server->advertised[i].rdma = read_u8(row);
 	}
+	server->source = row->rest.len && read_u8(row);
 	row_close(row, "data server");
 }
 
@@ -94,6 +95,8 @@ void server_put(struct task *task, const struct server *server)
 		address_encode(row, &server->advertised[i].address);
 		buf_put_u8(row, server->advertised[i].rdma);
 	}
+	if (server->source)
+		buf_put_u8(row, true);
 	row_put(task, KEY(TABLE_SERVER, server->id));
 }
 

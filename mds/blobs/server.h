@@ -34,6 +34,7 @@ struct server {
 	size_t label_count;
 	struct label labels[SERVER_MAX_LABELS];
 	enum server_duty duty;
+	bool source;	    /* Of imports. It has only foreign copies: no marker, no pool. */
 	size_t local_count; /* With any, it serves those clients as Tier 0. */
 	struct network local_to[SERVER_MAX_LOCAL_NETWORKS];
 	struct engine_addresses addresses;

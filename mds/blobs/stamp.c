@@ -72,7 +72,7 @@ static pt_err stamp_server(struct job *job)
 {
 	struct stamp_job *stamp = CONTAINER_OF(job, struct stamp_job, base.job);
 	struct server server;
-	if (!server_get(&job->task, job->subject.first, &server))
+	if (!server_get(&job->task, job->subject.first, &server) || server.source)
 		return PT_OK;
 	TRY(put_stamp(stamp, job->subject.second));
 	if (job->subject.third)

@@ -63,6 +63,7 @@ call_handler list_engines;
 call_handler get_server, explain_file;
 call_handler get_objectives, set_objective, unset_objective;
 call_handler list_dependents, check_protection, prefetch_tree, get_scrub, start_scrub;
+call_handler list_imports, start_import, get_import, cancel_import, list_import_notes;
 call_handler list_settings, set_settings;
 call_handler list_members, get_member, get_member_config, add_member, remove_member;
 call_handler transfer_leader;

@@ -58,7 +58,7 @@ json_t *server_to_json(const struct control *control, struct task *task,
 				    json_of_text(server->labels[i].value));
 	/* clang-format off */
 	return json_pack("{s:o, s:o, s:s, s:o*, s:b, s:o, s:o, s:o, s:o, s:o, s:o,"
-			 " s:s, s:o, s:o, s:o, s:o, s:o}",
+			 " s:s, s:b, s:o, s:o, s:o, s:o, s:o}",
 		"name", json_of_text(server->name),
 		"url", json_of_text(server->url),
 		"state", state,
@@ -71,6 +71,7 @@ json_t *server_to_json(const struct control *control, struct task *task,
 		"free_bytes", json_of_count(health.space.free_bytes),
 		"total_bytes", json_of_count(health.space.total_bytes),
 		"duty", duty_names[server->duty],
+		"source", server->source,
 		"local_to", clients_to_json(server),
 		"stale_copies", json_of_count(usage.stale_copies),
 		"unverified_copies", json_of_count(usage.unverified_copies),
@@ -175,6 +176,9 @@ static pt_err read_clients(const json_t *list, struct server *server, struct err
 	if (!list)
 		return PT_OK;
 	server->local_count = json_array_size(list);
+	if (server->source && server->local_count)
+		return error_set(error, PT_ERR_INVALID,
+				 "the source of an import takes no data, so it cannot be Tier 0");
 	if (!json_is_array(list) || server->local_count > SERVER_MAX_LOCAL_NETWORKS)
 		return error_set(error, PT_ERR_INVALID,
 				 "'local_to' must be a list of at most %d addresses",
@@ -269,13 +273,16 @@ pt_err remove_server(struct control_call *call, struct error *error)
 		return PT_OK;
 	}
 	if (!call->decided) {
+		struct server server;
+		TRY(admin_server_find(&call->request.task, call->name, &server, error));
+		call->cursor = server.source; /* Nothing of ours is on one. */
 		TRY(admin_server_remove(&call->request, call->name, error));
 		call->reply =
 			json_pack("{s:o, s:b}", "name", json_of_text(call->name), "swept", false);
 		call->decided = true;
 	}
 	TRY(admin_server_sweep(&call->request, &swept));
-	json_object_set_new(call->reply, "swept", json_boolean(swept));
+	json_object_set_new(call->reply, "swept", json_boolean(swept || call->cursor));
 	return PT_OK;
 }
 
@@ -293,10 +300,12 @@ static json_t *segment_to_json(struct task *task, const struct inode *inode,
 		bool has_server = server_get(task, copy->server, &server);
 		INVARIANT(has_server);
 		copy_name(copy, file);
-		json_array_append_new(copies, json_pack("{s:o, s:s, s:s, s:s}", "server",
-							json_of_text(server.name), "state",
-							copy_state_name(copy->state), "purpose",
-							purposes[copy->purpose], "file", file));
+		json_array_append_new(
+			copies,
+			json_pack("{s:o, s:s, s:s, s:s}", "server", json_of_text(server.name),
+				  "state", copy_state_name(copy->state), "purpose",
+				  copy->foreign ? "imported" : purposes[copy->purpose], "file",
+				  copy->foreign ? "" : file));
 	}
 	return json_pack("{s:o, s:o, s:b, s:b, s:o}", "offset", json_of_count(blob->offset),
 			 "length", json_of_count(MIN(blob->end, inode->size) - blob->offset),

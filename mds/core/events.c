@@ -28,6 +28,8 @@ static const char *const kind_names[] = {
 	[EVENT_DRILL] = "drill",
 	[EVENT_UPGRADE] = "upgrade",
 	[EVENT_BACKUP] = "backup",
+	[EVENT_SOURCE_CHANGED] = "source-changed",
+	[EVENT_IMPORT] = "import",
 };
 
 _Static_assert(ARRAY_LEN(kind_names) <= CORE_MAX_EVENT_KINDS, "each kind has a counter");

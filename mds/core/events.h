@@ -31,6 +31,8 @@ enum event_kind {
 	EVENT_DRILL,
 	EVENT_UPGRADE,
 	EVENT_BACKUP,
+	EVENT_SOURCE_CHANGED,
+	EVENT_IMPORT,
 };
 
 struct event {

@@ -45,6 +45,7 @@ enum job_kind {
 	JOB_END_HOLD,	     /* backup */
 	JOB_FREE_HELD,	     /* the backup whose hold has ended */
 	JOB_COUNT_USAGE,     /* volume */
+	JOB_IMPORT,	     /* import */
 	JOB_KIND_COUNT,
 };
 

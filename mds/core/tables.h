@@ -54,6 +54,11 @@ enum table {
 	TABLE_LOCK_WAIT,     /* client, inode, hash of the owner */
 	TABLE_DEVICE_WATCH,  /* client, device */
 
+	TABLE_IMPORT = 0x50, /* import */
+	TABLE_IMPORT_QUEUE,  /* import, place */
+	TABLE_IMPORT_LINK,   /* import, the source's file system and its number for the file */
+	TABLE_IMPORT_NOTE,   /* import, place */
+
 	TABLE_TOKEN = 0x70,	  /* token */
 	TABLE_TOKEN_NAME,	  /* name */
 	TABLE_TOKEN_LAST,	  /* - */

@@ -45,6 +45,10 @@ void inode_decode(struct reader *row, struct inode *inode)
 	inode->acl = row->rest.len ? read_sized(row, (size_t)ACL_MAX_ENTRIES * ACE_BYTES)
 				   : (struct slice){ 0 };
 	row->failed |= inode->acl.len % ACE_BYTES != 0;
+	bool is_imported = row->rest.len > 0;
+	inode->imported.seal = is_imported ? read_u64(row) : 0;
+	inode->imported.version = is_imported ? read_u64(row) : 0;
+	inode->imported.ctime_ns = is_imported ? (int64_t)read_u64(row) : 0;
 	row_close(row, "inode");
 }
 
@@ -88,8 +92,13 @@ void inode_put(struct task *task, const struct inode *inode)
 		buf_put_u32(row, inode->device_major);
 		buf_put_u32(row, inode->device_minor);
 	}
-	if (inode->acl.len)
+	if (inode->acl.len || inode->imported.seal)
 		buf_put_sized(row, inode->acl);
+	if (inode->imported.seal) {
+		buf_put_u64(row, inode->imported.seal);
+		buf_put_u64(row, inode->imported.version);
+		buf_put_u64(row, (uint64_t)inode->imported.ctime_ns);
+	}
 	inode_row_put(task, inode, KEY(TABLE_INODE, inode->id.inode));
 }
 

@@ -73,6 +73,11 @@ struct inode {
 	bool has_create_verifier;
 	struct slice target;
 	uint32_t device_major, device_minor;
+	/* What an import last made of it (ops/import_merge.c). All zeros if none has. */
+	struct {
+		uint64_t seal, version;
+		int64_t ctime_ns;
+	} imported;
 };
 
 static inline bool inode_lists_snapshots(const struct inode *inode)

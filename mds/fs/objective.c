@@ -118,7 +118,7 @@ void objective_of_blob(struct task *task, const struct blob *blob, struct object
 {
 	struct volume volume;
 	struct inode inode;
-	*objective = (struct objective){ .copies = 1 };
+	*objective = (struct objective){ .copies = 1, .default_copies = blob->copies[0].foreign };
 	if (volume_get(task, blob->file.volume, &volume)) {
 		bool found =
 			volume.has_objectives && inode_get(task, &volume, blob->file.inode, &inode);

@@ -39,7 +39,7 @@ bool segment_next(struct task *task, const struct inode *inode, uint64_t offset,
 bool segment_is_private(struct task *task, const struct inode *inode, const struct blob *blob)
 {
 	struct versioned_row row;
-	return blob->references == 1 &&
+	return blob->references == 1 && !blob_has_foreign_copy(blob) &&
 	       versioned_get(task->txn, inode->view, SEGMENT_KEY(inode, blob->offset), &row) &&
 	       row.exclusive && !hold_covers(task, blob->id);
 }

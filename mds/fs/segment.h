@@ -11,8 +11,8 @@ bool segment_get(struct task *task, const struct inode *inode, uint64_t offset, 
 /* Finds the first segment that is not a hole, from the one that holds `offset` on. */
 bool segment_next(struct task *task, const struct inode *inode, uint64_t offset, struct blob *blob);
 
-/* Whether the segment's blob may change in place: no other row names it, and no snapshot or clone
- * sees this one. */
+/* Whether the segment's blob may change in place: no other row names it, no snapshot or clone
+ * sees this one, and it has no foreign copy. */
 bool segment_is_private(struct task *task, const struct inode *inode, const struct blob *blob);
 
 /* Both change `inode`, which the caller then stores. */

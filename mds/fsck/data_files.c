@@ -268,7 +268,11 @@ static void judge_copy(struct fsck *fsck, const struct server_walk *walk,
 		return;
 	uint64_t least, most;
 	bound_length(question, &blob, &least, &most);
-	if (result->err != PT_OK)
+	if (result->err != PT_OK && copy->foreign)
+		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
+			  "its source on %s has changed or is gone (the segment at %" PRIu64 ")",
+			  walk->server.name, blob.offset);
+	else if (result->err != PT_OK)
 		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
 			  "the copy on %s of the segment at %" PRIu64 " is missing (data file %s)",
 			  walk->server.name, blob.offset, name);
@@ -349,7 +353,7 @@ static pt_err advance(struct fsck *fsck, struct server_walk *walk)
 	else if (walk->page_at < walk->page.len)
 		for (size_t i = 0; i < BATCH_FILES && walk->page_at < walk->page.len; i++)
 			take_listed(fsck, walk);
-	else if (walk->has_listed)
+	else if (walk->has_listed || walk->server.source)
 		end_pass(fsck, walk);
 	else
 		return fetch_page(fsck, walk);

@@ -222,10 +222,10 @@ static void check_blob(struct fsck *fsck, uint64_t id)
 	}
 }
 
-static bool is_given_up(struct task *task, uint64_t id)
+static bool needs_no_pool(struct task *task, uint64_t id)
 {
 	struct server server;
-	return server_get(task, id, &server) && server.duty == DUTY_GIVEN_UP;
+	return server_get(task, id, &server) && (server.duty == DUTY_GIVEN_UP || server.source);
 }
 
 static void check_blob_row(struct fsck *fsck, struct slice key)
@@ -235,7 +235,7 @@ static void check_blob_row(struct fsck *fsck, struct slice key)
 	uint8_t table = key.data[0];
 	struct blob blob;
 	if (table == TABLE_SERVER)
-		require(fsck, has_row(fsck, KEY(TABLE_POOL, id)) || is_given_up(task, id),
+		require(fsck, has_row(fsck, KEY(TABLE_POOL, id)) || needs_no_pool(task, id),
 			about(ABOUT_SERVER, id), "it has no pool");
 	else if (table == TABLE_POOL || table == TABLE_SERVER_USAGE)
 		require(fsck, has_row(fsck, KEY(TABLE_SERVER, id)), about(ABOUT_SERVER, id),

@@ -2,6 +2,7 @@
 #include "layouts/flexfiles.h"
 #include "layouts/merging.h"
 #include "mds/fs/handle.h"
+#include "mds/fs/segment.h"
 #include "mds/nfs/compound.h"
 #include "mds/ops/devices.h"
 #include "mds/ops/grant.h"
@@ -188,11 +189,13 @@ static bool may_have_layout(const struct object *object, bool write)
 }
 
 /* Linux writes through us when it cannot connect to a mirror, but for the first page, which it
- * tries under a new layout for as long as it is given one. */
-static bool is_out_of_reach(struct compound *c, const struct grant *grant)
+ * tries under a new layout for as long as it is given one. So it does with a read that the source
+ * of an import refuses. */
+static bool is_out_of_reach(struct compound *c, const struct grant *grant, bool write)
 {
 	for (size_t i = 0; i < grant->mirror_count; i++)
-		if (presence_is_cut_off(c->request.mds->presence, c->session.id.client,
+		if ((write || grant->mirrors[i].foreign) &&
+		    presence_is_cut_off(c->request.mds->presence, c->session.id.client,
 					grant->mirrors[i].server))
 			return true;
 	return false;
@@ -220,7 +223,7 @@ static nfs_status get_layout(struct compound *c, const LAYOUTGET4args *args)
 		return try_later(c);
 
 	pt_err err = layout_grant(&c->request, &client, inode, args->loga_offset, write, &grant);
-	if (err == PT_OK && write && is_out_of_reach(c, &grant))
+	if (err == PT_OK && is_out_of_reach(c, &grant, write))
 		err = PT_ERR_UNSUPPORTED;
 	if (err != PT_OK && c->request.speculative)
 		return try_later(c);
@@ -303,6 +306,17 @@ static void note_unreachable(struct compound *c, const struct flex_report *repor
 		presence_note_cut_off(c->request.mds->presence, c->session.id, server);
 }
 
+/* Likewise. A source need not be exported to every client, nor trust its root. */
+static void note_refusing_source(struct compound *c, const struct flex_report *report)
+{
+	struct blob blob;
+	if (report->offset <= FILE_MAX_BYTES &&
+	    segment_get(c->task, &c->object->inode, report->offset, &blob) &&
+	    blob.copies[0].foreign && !blob.flags && !calls_laggard(&c->request.calls))
+		presence_note_cut_off(c->request.mds->presence, c->session.id,
+				      blob.copies[0].server);
+}
+
 /* A write that timed out may land after its rewrite, and after later writes. Returning the layout
  * does not stop it while another writer keeps the blob's ids alive. */
 static void fence_doubtful_writes(struct compound *c, const struct state *layout,
@@ -310,6 +324,7 @@ static void fence_doubtful_writes(struct compound *c, const struct state *layout
 {
 	compound_count(c, (struct traffic){ .server_errors = 1 });
 	note_unreachable(c, &report);
+	note_refusing_source(c, &report);
 	if (report.relay_unreachable)
 		presence_note_relay_failure(c->request.mds->presence, c->session.id);
 	if (!report.only_fenced && range_contains(layout->writable, report.offset))

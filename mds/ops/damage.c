@@ -6,6 +6,7 @@
 #include "mds/core/events.h"
 #include "mds/core/format.h"
 #include "mds/fs/path.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/recall.h"
 
 #define SEEK_PAUSE_UNIT_MS 50 /* Times the square of the failures. */
@@ -40,6 +41,10 @@ void copy_report_damage(struct task *task, const struct blob *blob, size_t copy,
 {
 	char path[PATH_MAX];
 	struct server server;
+	if (blob->copies[copy].foreign && strcmp(finding, COPY_IS_MISSHAPEN) == 0) {
+		foreign_report_change(task, blob, copy);
+		return;
+	}
 	INVARIANT(server_get(task, blob->copies[copy].server, &server));
 	path_of_file(task, blob->file, path);
 	event_add(task, EVENT_COPY_DAMAGED, "%s (%s): offset %" PRIu64 " of %s", server.name,

@@ -124,8 +124,7 @@ static pt_err mark(struct request *request, struct server *server,
 	return marker_replace(&marking, &marker, request->enrolment->text, error);
 }
 
-static pt_err check_server_is_new(struct task *task, const struct server *server,
-				  struct error *error)
+pt_err admin_server_check_new(struct task *task, const struct server *server, struct error *error)
 {
 	struct server other = { .id = 0 };
 	for (size_t count = 1; server_next(task, other.id, &other); count++) {
@@ -148,7 +147,7 @@ pt_err admin_server_add(struct request *request, struct server *server,
 {
 	struct task *task = &request->task;
 	TRY(admin_check_name("data server", server->name, SERVER_NAME_SIZE, error));
-	TRY(check_server_is_new(task, server, error));
+	TRY(admin_server_check_new(task, server, error));
 	if (!request->enrolment) {
 		TRY(invite(request, server->url, 0, error));
 		request->enrolment->server = counter_next(task, COUNTER_SERIAL);
@@ -208,6 +207,10 @@ pt_err admin_server_accept_empty(struct request *request, const char *name,
 	struct task *task = &request->task;
 	struct server server;
 	TRY(admin_server_find_in_use(task, name, &server, error));
+	if (server.source)
+		return error_set(error, PT_ERR_CONFLICT,
+				 "'%s' is the source of an import, so there is nothing to accept",
+				 name);
 	if (!request->enrolment)
 		TRY(invite(request, server.url, 0, error));
 	TRY(mark(request, &server, options, error));
@@ -300,7 +303,7 @@ void server_plan_sweep(struct request *request, const struct server *server)
 {
 	struct task *task = &request->task;
 	size_t count = pool_list_files(task, server->id, NULL, 0);
-	if (!fleet_health(request->mds->fleet, server->id).up ||
+	if (server->source || !fleet_health(request->mds->fleet, server->id).up ||
 	    invite(request, server->url, count, NULL) != PT_OK)
 		return;
 	struct enrolment *plan = request->enrolment;

@@ -13,6 +13,8 @@ struct enrol_options {
 
 pt_err admin_server_find(struct task *task, const char *name, struct server *server,
 			 struct error *error);
+/* That its name and its URL are free, and that there is room for it. */
+pt_err admin_server_check_new(struct task *task, const struct server *server, struct error *error);
 /* Takes the name, URL, labels and advertised addresses from `server`, tries the server, marks it
  * as ours, and fills in the rest. */
 pt_err admin_server_add(struct request *request, struct server *server,

@@ -4,6 +4,7 @@
 #include "mds/blobs/pool.h"
 #include "mds/fs/quota.h"
 #include "mds/ops/crossing.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/idle.h"
 #include "mds/ops/mend.h"
@@ -245,6 +246,7 @@ static pt_err take_for_reading(struct request *request, struct inode *inode, uin
 	if (blob->flags & (BLOB_FENCING | BLOB_RESIZING))
 		return blob_wait(task, blob);
 	TRY(mirrors_ready_for_reading(request, blob));
+	TRY(foreign_check(request, blob));
 	blob_note_use(task, inode, blob);
 	record_layout(task, inode->id, reader, segment, 0, layout);
 	return PT_OK;
@@ -279,6 +281,7 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 	TRY(take_for_reading(request, inode, offset, client->id, &blob, &grant->layout));
 	grant->mirror_count =
 		mirrors_for_reading(request->mds->fleet, &blob, client, grant->mirrors);
+	foreign_shape_grant(&blob, grant);
 	return PT_OK;
 }
 
@@ -295,7 +298,8 @@ pt_err layout_check_report(struct request *request, const struct inode *inode, u
 		if (!result)
 			answered = false;
 		else if (result->err == PT_OK)
-			wrong |= memcmp(&result->stat.ids, &blob.copies[i].ids,
+			wrong |= !blob.copies[i].foreign &&
+				 memcmp(&result->stat.ids, &blob.copies[i].ids,
 					sizeof(struct engine_ids)) != 0;
 		else /* An unverified copy may have to take over, as readers have no other. */
 			wrong |= !failure_may_pass(result->err) ||

@@ -32,8 +32,10 @@ static pt_err read_copies(struct request *request, struct blob *blob, uint64_t o
 			*data = slice_of(result->data.data, MIN(result->data.len, length));
 			return PT_OK;
 		}
-		if (result->err == PT_ERR_ACCESS) {
-			blob_revoke(&request->task, blob); /* A late fence has changed its ids. */
+		/* A late fence has changed its ids, or somebody has changed an imported file. */
+		if (result->err == PT_ERR_ACCESS ||
+		    (result->err == PT_ERR_STALE && blob->copies[i].foreign)) {
+			blob_revoke(&request->task, blob);
 			return task_wait_for(&request->task, file_topic(blob->file));
 		}
 		if (failure_may_pass(result->err))

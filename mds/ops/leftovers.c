@@ -180,7 +180,8 @@ pt_err leftovers_step(struct leftovers *leftovers, struct request *request,
 		return PT_WAIT;
 	while (leftovers->is_listing ||
 	       server_next(task, leftovers->server.id, &leftovers->server)) {
-		leftovers->is_listing = leftovers->server.duty != DUTY_GIVEN_UP;
+		leftovers->is_listing =
+			leftovers->server.duty != DUTY_GIVEN_UP && !leftovers->server.source;
 		if (leftovers->is_listing)
 			TRY(take_page(leftovers, request, error));
 	}

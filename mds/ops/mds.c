@@ -15,6 +15,7 @@
 #include "mds/ops/freeze.h"
 #include "mds/ops/holder.h"
 #include "mds/ops/idle.h"
+#include "mds/ops/import.h"
 #include "mds/ops/io.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
@@ -54,6 +55,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_EXPIRE_RECEIPT, &expire_receipt_job, NULL);
 	jobs_register(mds->core, JOB_SEEK_LOST, &seek_lost_job, NULL);
 	jobs_register(mds->core, JOB_SCRUB, &scrub_job, mds);
+	jobs_register(mds->core, JOB_IMPORT, &import_job, mds);
 	jobs_register(mds->core, JOB_FORGET_SERVER, &forget_server_job, mds);
 	jobs_register(mds->core, JOB_WRITE_OFF, &write_off_job, mds);
 	jobs_register(mds->core, JOB_STAMP_SERVER, &stamp_server_job, mds->fleet);

@@ -4,6 +4,7 @@
 #include "mds/blobs/transfer.h"
 #include "mds/core/settings.h"
 #include "mds/ops/damage.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/survey.h"
 
@@ -41,6 +42,8 @@ static void assess(const struct mds *mds, struct task *task, const struct blob *
 	const struct objective *objective = &assessment->objective;
 	assessment->goal = objective_goal(objective, mds->fleet,
 					  objective->after_ms ? unused_ms(task, blob) : 0);
+	if (blob_stays_on_source(mds->fleet, blob, objective, &assessment->goal))
+		assessment->goal = (struct placement_goal){ .copies = 1, .in_place = true };
 	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);
 }
 

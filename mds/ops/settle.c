@@ -8,6 +8,7 @@
 #include "mds/fs/path.h"
 #include "mds/fs/segment.h"
 #include "mds/ops/damage.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/sizes.h"
@@ -126,6 +127,10 @@ static void add_copy_event(struct attempt *attempt, enum event_kind kind, size_t
 	const struct blob *blob = &attempt->blob;
 	char path[PATH_MAX];
 	struct server server;
+	if (blob->copies[i].foreign && attempt->copies[i].err == PT_ERR_STALE) {
+		foreign_report_change(attempt->task, blob, i);
+		return;
+	}
 	INVARIANT(server_get(attempt->task, blob->copies[i].server, &server));
 	path_of_file(attempt->task, blob->file, path);
 	event_add(attempt->task, kind, "%s (%s): offset %" PRIu64 " of %s", server.name,

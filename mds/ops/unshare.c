@@ -3,6 +3,7 @@
 #include "mds/blobs/pool.h"
 #include "mds/blobs/transfer.h"
 #include "mds/core/row.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 
@@ -139,6 +140,8 @@ static pt_err source_failed(struct copying *copying, pt_err err)
 	struct blob *source = &copying->source;
 	if (copying->job->filling && source->generation != copying->job->source_generation)
 		return PT_ERR_CONFLICT; /* It has been fenced, or has moved. */
+	if (err == PT_ERR_STALE && source->copies[0].foreign && blob_current_copies(source) == 1)
+		foreign_report_change(copying->task, source, 0);
 	if (!failure_may_pass(err) && blob_current_copies(source) == 1)
 		copying->row.outcome = UNSHARING_SOURCE_LOST;
 	else if (err == PT_ERR_ACCESS || !failure_may_pass(err) ||

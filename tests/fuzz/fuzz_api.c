@@ -145,6 +145,8 @@ static const char *const seeds[] = {
 	"GET /v1/protection?path=/data\nPOST /v1/protection?path=/data\n"
 	"GET /v1/explain?path=/data/file",
 	"POST /v1/scrub {'repair':true}\nGET /v1/scrub\nPOST /v1/fsck\nGET /v1/fsck",
+	"?POST /v1/imports {'source':'nfs://10.0.1.1/export/','path':'/data/in','server':'filer'}\n"
+	"GET /v1/imports\n?GET /v1/imports/1/notes?from=1\n?POST /v1/imports/1/cancel",
 	"PATCH /v1/config {'repair_delay':'10s'}\nGET /v1/config",
 	"GET /v1/clients?from=1\nGET /v1/locks?path=/data/file\nGET /v1/lock-waits\nGET /v1/ops\n"
 	"GET /v1/jobs\nGET /v1/events",

@@ -7,10 +7,11 @@
 #include "client/xattrs.h"
 #include "dataplane/nfs3/engine.h"
 #include "dataplane/nfs3/link.h"
+#include "dataplane/source.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stage.h"
 
-enum work { NAMES, DATA, DATA_WITHOUT_LAYOUTS, STOCK_ENGINE, PONTOON_ENGINE, WORKS };
+enum work { NAMES, DATA, DATA_WITHOUT_LAYOUTS, STOCK_ENGINE, PONTOON_ENGINE, SOURCE_ENGINE, WORKS };
 enum reply_kind { ANSWER, REFUSAL, CALLBACK, HANG_UP, REPLY_KINDS };
 
 #define MOUNT_PORT 635
@@ -205,13 +206,19 @@ static void engine_answered(void *request, const struct engine_result *result)
 	INVARIANT(asked->op != ENGINE_READ || result->data.len <= asked->length);
 	INVARIANT(asked->op != ENGINE_LIST || !result->data.len ||
 		  result->data.data[result->data.len - 1] == '\0');
+	struct reader entries = reader_of(result->data);
+	for (struct source_entry entry;
+	     (asked->op == ENGINE_BROWSE || asked->op == ENGINE_DESCRIBE) &&
+	     source_entry_next(&entries, &entry);)
+		INVARIANT(entry.complete || asked->op == ENGINE_BROWSE);
 	free(text_of(result->data));
 	progress.all_succeeded = result->err == PT_OK;
 	progress.done = true;
 }
 
-static bool run_engine(bool stock, enum engine_op op)
+static bool run_engine(enum work work, enum engine_op op)
 {
+	bool stock = work != PONTOON_ENGINE;
 	const struct engine *engine = stock ? &nfs3_stock_engine : &nfs3_pontoon_engine;
 	struct engine_request request = { op,
 					  "name",
@@ -222,6 +229,14 @@ static bool run_engine(bool stock, enum engine_op op)
 					  .data = slice_of_text("12345678"),
 					  .timeout_ms = STEP_MS };
 	void *server;
+	if (work == SOURCE_ENGINE) {
+		engine = engine->as_source;
+		if (op != ENGINE_BROWSE && op != ENGINE_DESCRIBE)
+			request.locator = source_locator(
+				&(struct source_entry){ .handle = slice_of_text("file"),
+							.size = 8 },
+				8);
+	}
 	progress = (struct progress){ 0 };
 	INVARIANT(engine->open(NULL, sim_host_env(sim_host_new(servers.world, "mds", "10.0.2.99")),
 			       stock ? "nfs://server:4049/export" : "pontoon://10.0.0.1:4049",
@@ -237,9 +252,9 @@ bool fuzz_run(const struct input *input)
 	enum work work = input->parts[0].kind % WORKS;
 	struct reader op = reader_of(input->parts[0].body);
 	open_servers(input);
-	bool succeeded = work < STOCK_ENGINE ? run_client(servers.world, work)
-					     : run_engine(work == STOCK_ENGINE,
-							  read_u8(&op) % (ENGINE_LOOKUP + 1));
+	bool succeeded = work < STOCK_ENGINE
+				 ? run_client(servers.world, work)
+				 : run_engine(work, read_u8(&op) % (ENGINE_DESCRIBE + 1));
 	close_servers();
 	return succeeded;
 }
@@ -352,6 +367,21 @@ static void put_engine_reply(struct buf *out, char letter)
 	case 'd': /* READDIR */
 		PUT_WORDS(out, NFS3_OK, false, 0, 1, true, 0, 2, 4, 0x6e616d65, 0, 3, false, false);
 		break;
+	case 'D': /* READDIRPLUS */
+		PUT_WORDS(out, NFS3_OK, false, 0, 1, true, 0, 2, 4, 0x6e616d65, 0, 3);
+		put_attributes(out);
+		PUT_WORDS(out, true, 4, 2, false, false);
+		break;
+	case 'L': /* LOOKUP, of a symbolic link */
+		PUT_WORDS(out, NFS3_OK, 4, 2);
+		XDR_PUT(out, post_op_attr, (&(post_op_attr){ true, { { NF3LNK } } }));
+		break;
+	case 't': /* READLINK */
+		PUT_WORDS(out, NFS3_OK, false, 4, 0x6e616d65);
+		break;
+	case 'a': /* ACCESS */
+		PUT_WORDS(out, NFS3_OK, false, ACCESS3_READ);
+		break;
 	default: /* COPY, or REMOVE */
 		PUT_WORDS(out, NFS3_OK, 0, 0);
 	}
@@ -391,6 +421,11 @@ void fuzz_add_seeds(void)
 	};
 	for (enum work work = NAMES; work < STOCK_ENGINE; work++)
 		seed_client(work);
+	seed_engine(SOURCE_ENGINE, ENGINE_PROBE, "g");
+	seed_engine(SOURCE_ENGINE, ENGINE_READ, "rrg");
+	seed_engine(SOURCE_ENGINE, ENGINE_BROWSE, "D");
+	seed_engine(SOURCE_ENGINE, ENGINE_DESCRIBE, "la");
+	seed_engine(SOURCE_ENGINE, ENGINE_DESCRIBE, "Lt");
 	for (size_t op = 0; op < ARRAY_LEN(scripts); op++) {
 		seed_engine(PONTOON_ENGINE, op, scripts[op][0]);
 		if (scripts[op][1])

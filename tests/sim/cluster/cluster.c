@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "dataplane/nfs3/engine.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/enrol.h"
 #include "tests/sim/cluster/fiber.h"
@@ -397,6 +398,7 @@ void cluster_start(struct cluster_shape shape)
 	cluster.director = sim_host_new(cluster.world, "director", "10.0.9.1");
 	cluster.engine = sim_engine(cluster.world);
 	cluster.engines[0] = &cluster.engine;
+	cluster.engines[1] = &nfs3_stock_engine; /* For filer.h. */
 	for (size_t i = 0; i < DATA_SERVERS; i++) {
 		data_server_init(&cluster.data_servers[i], cluster.world, host_new("ds", 1, i + 1));
 		cluster.data_servers[i].copies_locally = (shape.seed >> i) & 1;

@@ -46,7 +46,7 @@ struct sim_cluster {
 	struct data_server data_servers[DATA_SERVERS];
 	uint64_t data_server_ids[DATA_SERVERS];
 	struct engine engine;
-	const struct engine *engines[2];
+	const struct engine *engines[3];
 	struct map leaders; /* term -> struct mds_host */
 	uint64_t newest_term;
 	uint64_t ticks;

@@ -14,7 +14,8 @@ static void find_single_copy(struct task *task, void *found)
 	struct blob blob = { .id = 0 };
 	while (row_first(task, KEY(TABLE_BLOB), KEY(TABLE_BLOB, blob.id + 1), &key, &value)) {
 		blob_load(task, key_part(key, 0), &blob);
-		*(bool *)found |= blob.references && blob_current_copies(&blob) < 2;
+		*(bool *)found |= blob.references && blob_current_copies(&blob) < 2 &&
+				  !blob.copies[0].foreign;
 	}
 }
 

@@ -32,7 +32,7 @@ static const struct {
 	{ &locks_workload, "locks", 30 },  { &copies_workload, "copies", 5 },
 	{ &moves_workload, "moves", 1 },   { &attributes_workload, "attributes", 5 },
 	{ &visits_workload, "visits", 2 }, { &volumes_workload, "volumes", 1 },
-	{ &upkeep_workload, "chores", 1 },
+	{ &upkeep_workload, "chores", 1 }, { &imports_workload, "imported names", 3 },
 };
 
 struct totals {

@@ -1,0 +1,268 @@
+/* Imports, from a filer that fails the run if anything could change it. */
+#include "mds/core/tables.h"
+#include "tests/sim/cluster/filer.h"
+#include "tests/sim/cluster/placing.h"
+#include "tests/sim/cluster/scene.h"
+
+#define SEEN VOLUME_NAME "/in/top" /* By a client. */
+#define TOP "/" SEEN
+#define LONG_BYTES (2 * MIB + 100)
+#define START_IMPORT "POST /v1/imports {'source':'" FILER_URL "','path':'" TOP "'}"
+
+enum { A, B, C, D, E };
+
+static struct filer_node *const top = filer.nodes;
+
+static void begin(void)
+{
+	filer_start();
+	DO(alice, client_mkdir, alice->client, &alice->root, "in", 0755);
+}
+
+/* Leaves the cluster as the audit expects it. */
+static void end(void)
+{
+	API_MUST(NULL, "DELETE /v1/volumes/" VOLUME_NAME "?recursive=true");
+	filer_unlist();
+	filer_stop();
+	assert_int_equal(audit_count_rows(TABLE_IMPORT_QUEUE) + audit_count_rows(TABLE_IMPORT_LINK),
+			 0);
+}
+
+struct counts {
+	uint64_t added, changed, removed, kept, problems;
+};
+
+static void import_expecting(struct counts expected)
+{
+	json_t *import = filer_import(TOP);
+	assert_string_equal(text_in(import, "state"), "done");
+	assert_int_equal(number_in(import, "problems"), expected.problems);
+	assert_int_equal(number_in(import, "added"), expected.added);
+	assert_int_equal(number_in(import, "changed"), expected.changed);
+	assert_int_equal(number_in(import, "removed"), expected.removed);
+	assert_int_equal(number_in(import, "kept"), expected.kept);
+	json_decref(import);
+}
+
+static size_t compare(void)
+{
+	return filer_compare(bob, SEEN, filer.nodes);
+}
+
+static struct client_handle find(const char *path)
+{
+	return name_find(alice, path);
+}
+
+static pt_err try_reading(struct user *user, const char *path)
+{
+	struct open_file file = path_open(user, path, 0);
+	struct outcome read = { 0 };
+	pt_err err = CALL(user, &read, client_read, file.file, 0, 8);
+	file_close(file);
+	return err;
+}
+
+static void put_at(const char *path, uint64_t offset, const char *text)
+{
+	struct open_file file = path_open(alice, path, CLIENT_OPEN_WRITE);
+	file_put(file, offset, text);
+	file_close(file);
+}
+
+static bool is_foreign(const char *path, uint64_t offset)
+{
+	struct blob blob = blob_at(path, offset);
+	return blob_has_foreign_copy(&blob);
+}
+
+static void a_failover_at_any_moment_loses_and_repeats_nothing(void)
+{
+	begin();
+	filer_change_at_random(120);
+	json_t *import;
+	API_MUST(&import, START_IMPORT);
+	uint64_t id = number_in(import, "id"), failovers = 0;
+	for (; strcmp(text_in(import, "state"), "running") == 0; failovers++) {
+		sleep_ms(random_below(12));
+		fail_over();
+		json_decref(import);
+		API_MUST(&import, "GET /v1/imports/%" PRIu64, id);
+	}
+	assert_true(failovers > 3);
+	size_t names = compare();
+	assert_int_equal(number_in(import, "files") + number_in(import, "directories"), names);
+	assert_int_equal(number_in(import, "added"), names - 1);
+	json_decref(import);
+	assert_true(filer.bytes_read_by_clients > 0);
+	assert_int_equal(user_stats(bob)->mds_bytes_read, 0);
+	import_expecting((struct counts){ 0 });
+	end();
+}
+
+static void the_first_write_copies_one_segment_and_nothing_else_moves(void)
+{
+	begin();
+	filer_make(top, A, NF4REG, LONG_BYTES);
+	import_expecting((struct counts){ .added = 1 });
+	API_MUST(NULL, "POST /v1/protection");
+	API_MUST(NULL, "POST /v1/scrub {'repair':true}");
+	sleep_ms(15000);
+	assert_true(audit_fsck(256));
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		assert_int_equal(usage_of(i).copies, 0);
+	put_at(SEEN "/a", MIB + 5, "ours");
+	assert_true(is_foreign(TOP "/a", 0) && is_foreign(TOP "/a", 2 * MIB));
+	assert_false(is_foreign(TOP "/a", MIB));
+	struct open_file file = path_open(alice, SEEN "/a", CLIENT_OPEN_WRITE);
+	assert_file_holds(file, MIB + 4, slice_of("\0ours\0", 6));
+	file_truncate(file, 100);
+	file_truncate(file, 200);
+	file_close(file);
+	assert_false(is_foreign(TOP "/a", 0));
+	end();
+}
+
+static void a_changed_source_gives_errors_and_is_never_moved_off(void)
+{
+	begin();
+	struct filer_node *changed = filer_make(top, A, NF4REG, 100);
+	struct filer_node *lost = filer_make(top, B, NF4REG, 100);
+	filer_make(top, C, NF4REG, 100);
+	import_expecting((struct counts){ .added = 3 });
+	changed->stamp++;
+	lost->destroyed = true;
+	filer_unlink(top, B);
+	assert_int_equal(try_reading(bob, SEEN "/a"), PT_ERR_IO);
+	assert_event("source-changed");
+	struct user *plain = user_new((struct client_options){ .no_layouts = true });
+	assert_int_equal(try_reading(plain, SEEN "/b"), PT_ERR_IO);
+	import_expecting((struct counts){ .changed = 1, .removed = 1 });
+	compare();
+
+	changed->stamp++;
+	demand(TOP, "'copies':2");
+	sleep_ms(10000);
+	assert_false(is_foreign(TOP "/c", 0));
+	struct blob blob = blob_at(TOP "/a", 0);
+	assert_true(blob.copies[0].foreign && blob_ok_copies(&blob) == 1);
+	changed->stamp--;
+	await_objectives();
+	filer_unlist();
+	filer.is_silent = true;
+	compare();
+	end();
+}
+
+static void importing_again_spares_what_was_changed_or_moved_here(void)
+{
+	begin();
+	struct filer_node *directory = filer_make(top, D, NF4DIR, 0);
+	for (size_t name = A; name <= C; name++)
+		filer_make(top, name, NF4REG, 100);
+	filer_make(directory, A, NF4REG, 100);
+	filer_make(filer_make(top, E, NF4DIR, 0), A, NF4REG, 100);
+	import_expecting((struct counts){ .added = 7 });
+	put_at(SEEN "/a", 96, "ours");
+	put_at(SEEN "/b", 96, "ours");
+	demand(TOP "/c", "'copies':2");
+	struct client_handle here = find("in/top");
+	DO(alice, client_rename, alice->client, &here, "d", &here, "renamed");
+	DO(alice, client_mkdir, alice->client, &here, "own", 0755);
+	await_objectives();
+
+	filer_make(top, A, NF4REG, 200);
+	for (size_t name = B; name <= E; name++)
+		filer_unlink(top, name);
+	import_expecting((struct counts){ .removed = 2, .kept = 1, .problems = 1 });
+	assert_path_holds(SEEN "/a", 96, "ours");
+	assert_path_holds(SEEN "/b", 96, "ours");
+	assert_true(find("in/top/c").len && find("in/top/renamed/a").len && find("in/top/own").len);
+	assert_false(find("in/top/e").len);
+	end();
+}
+
+static void what_cannot_be_read_is_listed_and_removes_nothing(void)
+{
+	begin();
+	struct filer_node *directory = filer_make(top, A, NF4DIR, 0);
+	struct filer_node *secret = filer_make(top, B, NF4REG, 100);
+	filer_make(directory, A, NF4REG, 100);
+	*secret = (struct filer_node){ NF4REG, 0600, 0, 1, 100, 1, .denied = true };
+	import_expecting((struct counts){ .added = 2, .problems = 1 });
+	assert_false(find("in/top/b").len);
+	directory->denied = true;
+	secret->denied = false;
+	import_expecting((struct counts){ .added = 1, .problems = 1 });
+	compare();
+	end();
+}
+
+static void a_client_that_the_source_refuses_reads_through_the_leader(void)
+{
+	begin();
+	filer_make(top, A, NF4REG, 100);
+	import_expecting((struct counts){ .added = 1 });
+	filer.refuses_clients = true;
+	compare();
+	assert_true(user_stats(bob)->mds_bytes_read > 0);
+	end();
+}
+
+static void expect_end(uint64_t id, const char *state)
+{
+	json_t *import;
+	sleep_ms(3000);
+	API_MUST(&import, "GET /v1/imports/%" PRIu64, id);
+	assert_string_equal(text_in(import, "state"), state);
+	json_decref(import);
+}
+
+static uint64_t start_and_stall(void)
+{
+	json_t *import;
+	API_MUST(&import, START_IMPORT);
+	filer.is_silent = true;
+	uint64_t id = number_in(import, "id");
+	json_decref(import);
+	sleep_ms(30000);
+	expect_end(id, "running");
+	return id;
+}
+
+static void an_import_waits_for_its_source_until_it_is_stopped(void)
+{
+	begin();
+	take_snapshot("before");
+	filer_change_at_random(60);
+	uint64_t id = start_and_stall();
+	API_MUST(NULL, "POST /v1/imports/%" PRIu64 "/cancel", id);
+	expect_end(id, "cancelled");
+	filer.is_silent = false;
+
+	id = start_and_stall();
+	API_MUST(NULL, "POST " SNAPSHOTS "/before/rollback");
+	expect_end(id, "failed");
+	filer.is_silent = false;
+
+	id = start_and_stall();
+	filer.is_silent = false;
+	expect_end(id, "done");
+	compare();
+	end();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCENE(a_failover_at_any_moment_loses_and_repeats_nothing),
+		SCENE(the_first_write_copies_one_segment_and_nothing_else_moves),
+		SCENE(a_changed_source_gives_errors_and_is_never_moved_off),
+		SCENE(importing_again_spares_what_was_changed_or_moved_here),
+		SCENE(what_cannot_be_read_is_listed_and_removes_nothing),
+		SCENE(a_client_that_the_source_refuses_reads_through_the_leader),
+		SCENE(an_import_waits_for_its_source_until_it_is_stopped),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
