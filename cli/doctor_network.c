@@ -166,7 +166,7 @@ static void explain_firewall(struct doctor *doctor, const json_t *server, const 
 static void check_servers(struct doctor *doctor)
 {
 	const json_t *servers = json_object_get(doctor->status, "data_servers");
-	size_t i, count, next = 0, reached = 0, failed = 0;
+	size_t i, count, next = 0, reached = 0, failed = 0, stores = 0;
 	json_t *server;
 	struct knock *knocks = list_knocks(servers, &count);
 	knock_on_all(knocks, count);
@@ -175,6 +175,7 @@ static void check_servers(struct doctor *doctor)
 		for (; next < count && knocks[next].server == i; next++)
 			if (!best || knocks[next].result == 0)
 				best = &knocks[next];
+		stores += field_is_true(server, "object_store");
 		bool is_down = should_answer(server) && field_text(server, "problem")[0];
 		if (!is_down && (!best || best->result == 0))
 			reached += best != NULL;
@@ -190,7 +191,7 @@ static void check_servers(struct doctor *doctor)
 	} else if (reached) {
 		doctor_find(doctor, SEVERITY_OK, "data-servers", "cluster",
 			    "this host reaches %zu of %zu data servers", reached,
-			    json_array_size(servers));
+			    json_array_size(servers) - stores);
 	}
 }
 

@@ -100,6 +100,7 @@ static int count_hosts(const json_t *servers)
 		const char *host = field_text(json_object_get(server, "labels"), "host");
 		if (strcmp(field_text(server, "state"), "up") != 0 ||
 		    json_is_true(json_object_get(server, "source")) ||
+		    json_is_true(json_object_get(server, "object_store")) ||
 		    json_array_size(json_object_get(server, "local_to")) > 0)
 			continue;
 		if (first && (!host[0] || strcmp(host, first) != 0))

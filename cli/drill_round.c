@@ -118,7 +118,8 @@ static pt_err list_candidates(struct drill *drill, json_t *names, struct error *
 	json_decref(explained);
 	json_array_foreach(json_object_get(drill->status, "data_servers"), i, each)
 		if (strcmp(field_text(each, "state"), "up") == 0 &&
-		    !json_is_true(json_object_get(each, "source")))
+		    !json_is_true(json_object_get(each, "source")) &&
+		    !json_is_true(json_object_get(each, "object_store")))
 			add_name(names, field_text(each, "name"));
 	return PT_OK;
 }

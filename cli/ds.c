@@ -6,6 +6,7 @@
 #include "cli/duty.h"
 #include "cli/names.h"
 #include "cli/objective.h"
+#include "cli/store_access.h"
 #include "cli/words.h"
 #include "common/config.h"
 
@@ -28,7 +29,10 @@ static void add_server_row(struct table *table, const json_t *server)
 	table_cell(table, "%s", field_text(server, "name"));
 	table_cell(table, "%s", field_text(server, "state"));
 	table_cell(table, "%s", format_size(field_number(server, "used_bytes")).text);
-	table_cell(table, "%s", format_size(field_number(server, "free_bytes")).text);
+	table_cell(table, "%s",
+		   json_is_true(json_object_get(server, "object_store"))
+			   ? "-"
+			   : format_size(field_number(server, "free_bytes")).text);
 	table_cell(table, "%s", field_text(server, "url"));
 	table_cell(table, "%.*s", labels.len ? (int)labels.len : 1,
 		   labels.len ? (char *)labels.data : "-");
@@ -88,7 +92,7 @@ static pt_err add_settings(struct cli *cli, json_t *body, struct error *error)
 		TRY(add_address(cli, body, "advertise", value, error));
 	for (size_t n = 0; (value = cli_nth_value(cli, "local-to", n)); n++)
 		TRY(add_address(cli, body, "local_to", value, error));
-	return PT_OK;
+	return add_store_access(cli, body, error);
 }
 
 static pt_err list_server(struct cli *cli, const char *name, const char *url, json_t *bodies,
@@ -210,7 +214,7 @@ static void warn_of_neighbour(const json_t *servers, const json_t *added)
 	size_t i;
 	json_t *other;
 	json_array_foreach(servers, i, other) {
-		if ((has_host(added) && has_host(other)) ||
+		if ((has_host(added) && has_host(other)) || !machine_of(added).len ||
 		    !slice_equal(machine_of(added), machine_of(other)))
 			continue;
 		(void)fprintf(stderr,
@@ -318,12 +322,14 @@ static pt_err run_set(struct cli *cli, struct error *error)
 {
 	struct url url;
 	bool changes = cli_has(cli, "label") || cli_has(cli, "unlabel") ||
-		       cli_has(cli, "advertise") || cli_has(cli, "local-to");
+		       cli_has(cli, "advertise") || cli_has(cli, "local-to") ||
+		       cli_has(cli, "credentials") || cli_has(cli, "ca");
 	TRY(server_url(cli, cli->args[0], &url, error));
 	if (changes == cli_has(cli, "accept-empty") || (changes && cli_has(cli, "take-over")))
-		return cli_misuse(cli, error,
-				  "give --label, --unlabel, --advertise or --local-to, or else "
-				  "--accept-empty");
+		return cli_misuse(
+			cli, error,
+			"give --label, --unlabel, --advertise, --local-to, --credentials or "
+			"--ca, or else --accept-empty");
 	if (!changes)
 		return accept_empty(cli, &url, error);
 	const char *key;
@@ -437,6 +443,8 @@ static const struct cli_flag add_flags[] = {
 	{ "label", "KEY=VALUE", "a label, such as host=nas1 or rack=r1; may be repeated", 0 },
 	{ "advertise", "ADDRESS", "tcp|rdma://IP:PORT for clients; may be repeated", 0 },
 	{ "local-to", "ADDRESS", "make it Tier 0 for this client; may be repeated", 0 },
+	{ "credentials", "FILE", "for s3://: a file with its two keys", 0 },
+	{ "ca", "FILE", "for s3://: trust these authorities, not the system's", 0 },
 	{ "from", "FILE", "add many, from lines of NAME URL [FLAG]..", 0 },
 	{ "take-over", NULL, "even if a cluster that is gone has marked it", 0 },
 	{ 0 },
@@ -447,6 +455,8 @@ static const struct cli_flag set_flags[] = {
 	{ "unlabel", "KEY", "take a label away; may be repeated", 0 },
 	{ "advertise", "ADDRESS", "tcp|rdma://IP:PORT or none; replaces earlier ones", 0 },
 	{ "local-to", "ADDRESS", "its own client, or none; replaces earlier ones", 0 },
+	{ "credentials", "FILE", "for s3://: a file with its new keys", 0 },
+	{ "ca", "FILE", "for s3://: the authorities to trust; none for the system's", 0 },
 	{ "accept-empty", NULL, "use it again, though it has lost its files", 0 },
 	{ "take-over", NULL, "accept it even if another cluster has marked it", 0 },
 	{ 0 },
@@ -458,8 +468,10 @@ const struct cli_command ds_commands[] = {
 		.arguments = "[NAME URL]",
 		.max_args = 2,
 		.summary = "Add a data server",
-		.details = "URL is nfs://HOST[:PORT]/EXPORT for any NFSv3 server, or\n"
-			   "pontoon://HOST:PORT for pontoon-ds.",
+		.details =
+			"URL is nfs://HOST[:PORT]/EXPORT for any NFSv3 server,\n"
+			"pontoon://HOST:PORT for pontoon-ds, or\n"
+			"s3://HOST[:PORT]/BUCKET[/PREFIX][?region=NAME&tls=off] for a cold tier.",
 		.example = "pontoon ds add nas1 nfs://10.0.2.1/export --label rack=r1",
 		.flags = add_flags,
 		.run = run_add,

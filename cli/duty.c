@@ -44,6 +44,7 @@ static pt_err warn_if_none_is_left(struct cli *cli, struct error *error)
 	TRY(cli_call(cli, "GET", "/v1/data-servers", NULL, &servers, error));
 	json_array_foreach(servers, i, server)
 		left += strcmp(field_text(server, "state"), "up") == 0 &&
+			!json_is_true(json_object_get(server, "object_store")) &&
 			json_array_size(json_object_get(server, "local_to")) == 0;
 	if (!left)
 		(void)fputs("warning: no shared data server is left to take new data; add one, or "

@@ -11,7 +11,7 @@
 
 #define MAX_COPIES 4
 
-static const char *const text_fields[] = { "spread", "on", "write", "after" };
+static const char *const text_fields[] = { "spread", "on", "write", "after", "snapshots" };
 
 struct objective_text {
 	char text[512];
@@ -87,7 +87,8 @@ static pt_err run_set(struct cli *cli, struct error *error)
 			TRY(check_text(cli, "a flag's value", value, NAME_MAX, error));
 	}
 	if (!given)
-		return cli_misuse(cli, error, "give --copies, --spread, --on, --write or --after");
+		return cli_misuse(cli, error,
+				  "give --copies, --spread, --on, --write, --after or --snapshots");
 	json_t *body =
 		json_pack("{s:s, s:b}", "path", cli->args[0], "dry_run", cli_has(cli, "dry-run"));
 	if (copies)
@@ -145,6 +146,7 @@ static const struct cli_flag set_flags[] = {
 	{ "on", "KEY=VALUE", "only on servers with this label; or none", 0 },
 	{ "write", "WHERE", "local: new data goes to the client's own node first; or shared", 0 },
 	{ "after", "TIME:KEY=VALUE", "where data goes once unused for so long; or none", 0 },
+	{ "snapshots", "KEY=VALUE", "where data goes that only snapshots hold; or none", 0 },
 	{ "dry-run", NULL, "only say how much would move", 0 },
 	{ 0 },
 };

@@ -1,7 +1,10 @@
 file(GLOB nfs3_engine CONFIGURE_DEPENDS nfs3/*.c)
 pontoon_library(dataplane SOURCES ${nfs3_engine} LINK pt_rpc)
 
-pontoon_library(plugin DIR plugin LINK pt_dataplane Threads::Threads ${CMAKE_DL_LIBS})
+pontoon_library(s3 DIR s3 LINK pt_dataplane Threads::Threads
+                PACKAGES libcurl expat libcrypto libxxhash)
+
+pontoon_library(plugin DIR plugin LINK pt_s3 Threads::Threads ${CMAKE_DL_LIBS})
 install(FILES include/pontoon/engine.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/pontoon
         COMPONENT header)
 

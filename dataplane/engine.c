@@ -48,6 +48,8 @@ pt_err engine_check_request(const struct engine_request *request, size_t max_loc
 			    struct error *error)
 {
 	enum engine_op op = request->op;
+	if (op >= ENGINE_PUT)
+		return error_set(error, PT_ERR_UNSUPPORTED, "it is not a store of objects");
 	bool has_name = op == ENGINE_CREATE || op == ENGINE_REMOVE || op == ENGINE_LOOKUP;
 	bool has_locator = !has_name && op != ENGINE_PROBE && op != ENGINE_LIST;
 	if (has_name && !name_is_valid(request->name))

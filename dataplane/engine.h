@@ -9,6 +9,8 @@
 #define ENGINE_MAX_IO_BYTES (1 * MIB)
 #define ENGINE_MAX_COPY_BYTES (64 * MIB)
 #define ENGINE_NAME_SIZE 48
+#define ENGINE_MAX_UPLOAD_ID_BYTES 1024
+#define ENGINE_MAX_RECEIPT_BYTES 128
 #define ENGINE_MAX_ADDRESSES 4
 
 /* Finds a data file, for good. If clients can reach the server, it is the NFSv3 file handle. */
@@ -62,6 +64,30 @@ enum engine_op {
 	/* locator, ids, data (a name in that directory) -> data (one complete entry, without its
 	 * name), or PT_ERR_NOT_FOUND. An empty locator asks for the top directory. */
 	ENGINE_DESCRIBE,
+
+	/* The rest are for stores of objects alone. An object holds the bytes of a file from one
+	 * offset on. It appears whole, and its reads are checked: PT_ERR_CORRUPT, never other
+	 * bytes. A store takes no ids, has no fence, truncate, commit or copy, and a write replaces
+	 * the whole object. It may send a call twice. A remove also ends the uploads under that
+	 * name. */
+
+	/* name, offset (of the first byte in the file), data of up to a part -> locator. */
+	ENGINE_PUT,
+	/* name -> data (the upload's id). */
+	ENGINE_BEGIN_UPLOAD,
+	/* name, upload, offset (within the object; a whole number of parts), data -> data (a
+	 * receipt). Only the last part may be short. */
+	ENGINE_PUT_PART,
+	/* name, upload, offset (as for a put), data (all receipts, in order) -> locator. */
+	ENGINE_END_UPLOAD,
+	/* locator, offset, length of up to a part -> stat. Reads and checks all of those bytes. */
+	ENGINE_VERIFY,
+};
+
+/* What a store asks of its callers. It is never shown, nor put in a message. */
+struct engine_access {
+	char key_id[129], secret[257];
+	struct slice authorities; /* PEM. If empty, the system's are trusted. */
 };
 
 struct engine_request {
@@ -73,7 +99,7 @@ struct engine_request {
 	struct engine_ids source_ids;
 	uint64_t offset;
 	uint32_t length;
-	struct slice data;
+	struct slice data, upload;
 	bool stable;
 	uint64_t verifier;
 	uint64_t timeout_ms;
@@ -128,9 +154,14 @@ struct engine {
 	/* Copies the request and its data. `done` runs once, later, within the timeout. */
 	void (*submit)(void *server, const struct engine_request *request, engine_done *done,
 		       void *arg);
+
+	/* Only a store of objects has these. Clients cannot reach it. */
+	uint32_t part_bytes;
+	/* For the requests from now on. It copies `access`. */
+	void (*authorize)(void *server, const struct engine_access *access);
 };
 
-/* The built-in engines, ending in NULL. */
+/* The built-in engines that need only env.h, ending in NULL. */
 const struct engine *const *engines_built_in(void);
 /* Picks from such a list by the URL's scheme. The error names the schemes that there are. */
 pt_err engine_for_url(const struct engine *const *engines, const char *url,

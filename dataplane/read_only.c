@@ -96,6 +96,12 @@ static pt_err open_guarded(void *context, struct env *env, const char *url, void
 	return PT_OK;
 }
 
+static void authorize_guarded(void *arg, const struct engine_access *access)
+{
+	struct guarded_server *server = arg;
+	server->engine->authorize(server->inner, access);
+}
+
 static void close_guarded(void *arg)
 {
 	struct guarded_server *server = arg;
@@ -121,6 +127,7 @@ const struct engine **engines_read_only(const struct engine *const *engines)
 		guarded[i].open = open_guarded;
 		guarded[i].close = close_guarded;
 		guarded[i].submit = submit;
+		guarded[i].authorize = engines[i]->authorize ? authorize_guarded : NULL;
 		list[i] = &guarded[i];
 	}
 	return list;

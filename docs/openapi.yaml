@@ -557,7 +557,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/DataServer"}}}
         default: {$ref: "#/components/responses/Problem"}
     patch:
-      summary: Change a data server's labels, addresses, clients or duty
+      summary: Change a data server's labels, addresses, clients, duty or credentials
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
@@ -573,6 +573,8 @@ paths:
                 advertise: {$ref: "#/components/schemas/Advertised"}
                 local_to: {type: array, maxItems: 8, items: {type: string}}
                 duty: {enum: [active, maintenance, draining]}
+                credentials: {$ref: "#/components/schemas/StoreCredentials"}
+                ca: {$ref: "#/components/schemas/StoreAuthorities"}
       responses:
         "200":
           description: The data server
@@ -764,6 +766,7 @@ paths:
                 "on": {type: string, example: tier=flash}
                 write: {enum: [local, shared]}
                 after: {type: string, example: "7d:tier=disk"}
+                snapshots: {type: string, example: tier=cold}
                 dry_run:
                   type: boolean
                   description: Changes nothing, and adds a TallyPage of all, to_change and unmet
@@ -1438,6 +1441,19 @@ components:
         keep: {type: integer}
         last_ms: {type: [integer, "null"], description: When it last took a snapshot}
         failing: {type: boolean, description: Its last attempt failed}
+    StoreCredentials:
+      type: object
+      writeOnly: true
+      description: Required to add an object store, and refused for any other server
+      required: [access_key_id, secret_access_key]
+      properties:
+        access_key_id: {type: string, maxLength: 128}
+        secret_access_key: {type: string, maxLength: 256}
+    StoreAuthorities:
+      type: [string, "null"]
+      writeOnly: true
+      maxLength: 16384
+      description: In PEM, trusted for an object store. Empty or null for the system's
     Advertised:
       type: array
       maxItems: 4
@@ -1452,6 +1468,8 @@ components:
         labels: {type: object, maxProperties: 16, additionalProperties: {type: string}}
         advertise: {$ref: "#/components/schemas/Advertised"}
         local_to: {type: array, maxItems: 8, items: {type: string}, description: Its Tier 0 clients}
+        credentials: {$ref: "#/components/schemas/StoreCredentials"}
+        ca: {$ref: "#/components/schemas/StoreAuthorities"}
         take_over: {type: boolean, writeOnly: true, description: Despite another cluster's marker}
     DataServer:
       allOf: [{$ref: "#/components/schemas/NewDataServer"}]
@@ -1470,6 +1488,7 @@ components:
         unverified_copies: {type: integer}
         cached_copies: {type: integer}
         dead_copies: {type: integer, description: That only wait to be removed}
+        object_store: {type: boolean, description: It has no addresses and reports no space}
     Settings:
       type: array
       items:
@@ -1489,6 +1508,7 @@ components:
         write: {enum: [local, shared]}
         after_ms: {type: integer}
         after_on: {type: [string, "null"]}
+        snapshots: {type: [string, "null"]}
         set_at: {type: [string, "null"], description: The nearest path that sets any field}
     ObjectiveHolder:
       type: object

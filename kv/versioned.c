@@ -15,6 +15,20 @@ struct version history_find(struct txn *txn, struct view view, struct slice key,
 	return found ? version_decode(record) : no_version;
 }
 
+size_t versioned_count_former(struct txn *txn, uint64_t branch, struct slice key,
+			      struct slice value, size_t max_rows)
+{
+	struct slice from = history_key(txn, branch, key, 0), stored_key, record;
+	struct cursor *cursor = txn_scan(txn, history_stem(from), from);
+	size_t count = 0;
+	for (; max_rows && cursor_next(cursor, &stored_key, &record); max_rows--) {
+		struct version version = version_decode(record);
+		count += version.kind == VERSION_VALUE && slice_equal(version.value, value);
+	}
+	cursor_close(cursor);
+	return count;
+}
+
 /* The version that the view sees among its branch's own. */
 static struct version own_version(struct txn *txn, struct view view, struct slice key)
 {

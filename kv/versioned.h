@@ -39,6 +39,11 @@ uint64_t versioned_fetch(struct txn *txn, struct view view, struct slice key);
 bool versioned_put(struct txn *txn, uint64_t branch, struct slice key, struct slice value);
 bool versioned_delete(struct txn *txn, uint64_t branch, struct slice key);
 
+/* Counts, among the first `max_rows` former values of `key` that the branch keeps for its
+ * snapshots, those that equal `value`. */
+size_t versioned_count_former(struct txn *txn, uint64_t branch, struct slice key,
+			      struct slice value, size_t max_rows);
+
 /* Like txn_scan, over what the view sees. */
 struct versioned_cursor;
 struct versioned_cursor *versioned_scan(struct txn *txn, struct view view, struct slice prefix,

@@ -63,6 +63,8 @@ bool placement_suits(const struct placement_goal *goal, const struct placement_s
 {
 	if (server->source || goal->in_place)
 		return server->source && goal->in_place;
+	if (server->cold != goal->cold)
+		return false;
 	return goal->on.key ? placement_has_label(server, goal->on) : server->local_count == 0;
 }
 
@@ -148,7 +150,8 @@ static void add_candidate(struct candidates *candidates, const struct placement_
 
 static bool is_ready(const struct placement *placement, const struct placement_server *server)
 {
-	return !placement->is_ready || placement->is_ready(placement->arg, server->id);
+	return !placement->is_ready || server->cold ||
+	       placement->is_ready(placement->arg, server->id);
 }
 
 /* The sample starts with the server whose turn it is. NULL says nothing of the other servers. */

@@ -17,6 +17,7 @@ struct placement_server {
 	uint64_t id;
 	uint64_t host; /* Servers with the same number fail together. */
 	bool up, full;
+	bool cold;     /* A store of objects, which clients cannot reach. */
 	bool unprobed; /* So it is only taken to be up. */
 	bool resting;  /* In maintenance: its copies count, and it gets no more. */
 	bool draining; /* Its copies are to move. */
@@ -45,6 +46,7 @@ struct placement_goal {
 	uint64_t spread; /* A label's key: no two copies share its value, or both lack it. */
 	struct placement_label on;
 	bool in_place; /* Imported data stays on its source, and only that counts. */
+	bool cold;     /* Cold servers suit this goal, and no other. */
 };
 
 /* Whether a copy there can count toward the goal, whatever the server's state. */

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "dataplane/plugin/host.h"
+#include "dataplane/s3/engine.h"
 
 #define ENTRY_NAME "pontoon_engine_entry"
 #define MAX_SCHEME_BYTES 16
@@ -10,8 +11,10 @@
 void engine_set_init(struct engine_set *set)
 {
 	memset(set, 0, sizeof(*set));
-	for (size_t i = 0; engines_built_in()[i]; i++)
-		set->list[i] = engines_built_in()[i];
+	size_t count = 0;
+	for (; engines_built_in()[count]; count++)
+		set->list[count] = engines_built_in()[count];
+	set->list[count] = &s3_engine;
 }
 
 static pt_err check_entry(const struct engine_set *set, const struct pontoon_engine *entry,

@@ -6,7 +6,9 @@
 #include "mds/core/row.h"
 
 /* Stored. */
-enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4 };
+enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4, MARK_SUSPECT = 64 };
+/* Stored with a copy's purpose. */
+enum { PURPOSE_COLD = 64 };
 /* Stored with a copy's state. */
 enum { STATE_FOREIGN = 0x40 };
 
@@ -75,6 +77,7 @@ bool blob_get(struct task *task, uint64_t id, struct blob *blob)
 	blob->deferred = marks & MARK_DEFERRED;
 	blob->has_dropped = marks & MARK_HAS_DROPPED;
 	blob->insisted = marks & MARK_INSISTED;
+	blob->suspect = marks & MARK_SUSPECT;
 	blob->wanted_copies = row_read_count(&row, BLOB_MAX_WANTED_COPIES);
 	blob->copy_count = row_read_count(&row, BLOB_MAX_COPIES);
 	for (size_t i = 0; i < blob->copy_count; i++) {
@@ -83,7 +86,10 @@ bool blob_get(struct task *task, uint64_t id, struct blob *blob)
 		blob->copies[i].foreign = state & STATE_FOREIGN;
 		blob->copies[i].state = state & ~STATE_FOREIGN;
 		row.failed |= blob->copies[i].state > COPY_STALE;
-		blob->copies[i].purpose = row_read_count(&row, COPY_LEAVING);
+		uint8_t purpose = read_u8(&row);
+		blob->copies[i].cold = purpose & PURPOSE_COLD;
+		blob->copies[i].purpose = purpose & ~PURPOSE_COLD;
+		row.failed |= blob->copies[i].purpose > COPY_LEAVING;
 		copy_decode(&row, &blob->copies[i]);
 	}
 	row_close(&row, "blob");
@@ -113,13 +119,13 @@ static void store(struct task *task, const struct blob *blob)
 	buf_put_varint(row, blob->seen_serial);
 	buf_put_varint(row, blob->used_ms);
 	buf_put_u8(row, blob->deferred * MARK_DEFERRED | blob->has_dropped * MARK_HAS_DROPPED |
-				blob->insisted * MARK_INSISTED);
+				blob->insisted * MARK_INSISTED | blob->suspect * MARK_SUSPECT);
 	buf_put_varint(row, blob->wanted_copies);
 	buf_put_varint(row, blob->copy_count);
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		buf_put_varint(row, blob->copies[i].server);
 		buf_put_u8(row, blob->copies[i].state | blob->copies[i].foreign * STATE_FOREIGN);
-		buf_put_varint(row, blob->copies[i].purpose);
+		buf_put_u8(row, blob->copies[i].purpose | blob->copies[i].cold * PURPOSE_COLD);
 		copy_encode(row, &blob->copies[i]);
 	}
 	row_put(task, KEY(TABLE_BLOB, blob->id));
@@ -233,11 +239,16 @@ static void account_activity(struct task *task, const struct blob *old, const st
 	row_put(task, total);
 }
 
+static unsigned order_of(const struct copy *copy)
+{
+	return 2 * copy->state + copy->cold;
+}
+
 static void sort_copies(struct blob *blob)
 {
 	for (size_t i = 1; i < blob->copy_count; i++)
-		for (size_t j = i; j > 0 && blob->copies[j].state < blob->copies[j - 1].state;
-		     j--) {
+		for (size_t j = i;
+		     j > 0 && order_of(&blob->copies[j]) < order_of(&blob->copies[j - 1]); j--) {
 			struct copy swapped = blob->copies[j];
 			blob->copies[j] = blob->copies[j - 1];
 			blob->copies[j - 1] = swapped;
@@ -260,6 +271,7 @@ void blob_put(struct task *task, struct blob *blob)
 		blob->copies[0].state = COPY_STALE;
 	sort_copies(blob);
 	INVARIANT(blob->copy_count > 0 && blob->copies[0].state == COPY_OK);
+	INVARIANT(!(blob->flags & BLOB_CHANGING) || !blob_has_cold_copy(blob, COPY_STALE));
 	struct blob old = { 0 };
 	blob_get(task, blob->id, &old);
 	account_servers(task, blob->id, &old, blob);
@@ -295,6 +307,14 @@ size_t blob_ok_copies(const struct blob *blob)
 	return copies_up_to(blob, COPY_OK);
 }
 
+bool blob_has_cold_copy(const struct blob *blob, enum copy_state worst)
+{
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (blob->copies[i].cold && blob->copies[i].state <= worst)
+			return true;
+	return false;
+}
+
 struct copy *blob_copy_on(struct blob *blob, uint64_t server)
 {
 	for (size_t i = 0; i < blob->copy_count; i++)
@@ -318,6 +338,15 @@ void blob_want_fence(struct task *task, struct blob *blob)
 	job_add(task, JOB_TEND_BLOB, (struct job_subject){ .first = blob->id }, 0);
 }
 
+void blob_suspect(struct task *task, struct blob *blob)
+{
+	if (!blob_has_cold_copy(blob, COPY_OK) || blob->suspect)
+		return;
+	blob->suspect = true;
+	blob->flags &= ~BLOB_FENCING;
+	blob_want_fence(task, blob);
+}
+
 void blob_want_length(struct task *task, struct blob *blob, uint64_t length)
 {
 	INVARIANT(!(blob->flags & ~BLOB_UNSETTLED) && length > blob->offset && length <= blob->end);
@@ -336,7 +365,7 @@ void blob_want_length(struct task *task, struct blob *blob, uint64_t length)
 void blob_doubt(struct blob *blob)
 {
 	for (size_t i = 1; i < blob->copy_count; i++)
-		if (blob->copies[i].state == COPY_OK)
+		if (blob->copies[i].state == COPY_OK && !blob->copies[i].cold)
 			blob->copies[i].state = COPY_UNVERIFIED;
 }
 

@@ -35,6 +35,9 @@ struct copy {
 	/* An imported file, on its source (dataplane/source.h). It has no name and no ids, and is
 	 * never written, fenced, truncated or removed. It is the first copy, or stale. */
 	bool foreign;
+	/* It is an object in a store: stale and without a locator until it is whole and verified,
+	 * and never unverified. A blob that has one is not changed in place. */
+	bool cold;
 };
 
 enum blob_flag {
@@ -80,9 +83,10 @@ struct blob {
 	bool deferred;
 	bool insisted;	      /* The job that mends it may stop its writers. */
 	bool has_dropped;     /* A copy, whose data file may outlast the drop. */
+	bool suspect;	      /* Its next fence reads its cold copies back. */
 	size_t wanted_copies; /* As its objective last said. */
 	size_t copy_count;
-	struct copy copies[BLOB_MAX_COPIES]; /* In order of state, so the first is ok. */
+	struct copy copies[BLOB_MAX_COPIES]; /* By state, and cold ones last within each. */
 };
 
 /* In each copy. */
@@ -115,6 +119,8 @@ static inline bool blob_has_heir(const struct blob *blob)
 
 /* Such a blob counts as shared. */
 bool blob_has_foreign_copy(const struct blob *blob);
+/* Whether it has a cold copy in that state, or a better one. */
+bool blob_has_cold_copy(const struct blob *blob, enum copy_state worst);
 
 /* NULL if it has none there. */
 struct copy *blob_copy_on(struct blob *blob, uint64_t server);
@@ -129,6 +135,9 @@ void blob_doubt(struct blob *blob);
 
 /* Takes a copy out of a settled blob, has its data file removed, and stores the blob. */
 void blob_drop_copy(struct task *task, struct blob *blob, size_t index);
+
+/* Has the blob fenced, and its cold copies read back: even if a fence has already passed them. */
+void blob_suspect(struct task *task, struct blob *blob);
 
 /* Fences the blob under whoever holds it, and stores it. */
 void blob_revoke(struct task *task, struct blob *blob);

@@ -15,6 +15,8 @@
 /* To connect to a thousand servers in one turn of the loop would hold up heartbeats. */
 #define FIRST_PROBES_PER_TURN 32
 #define EMPTY_PROBES_PER_MOUNT 25
+/* A store may charge for each request, so it is probed this many times less often. */
+#define STORE_PROBE_FACTOR 5
 
 TAILQ_HEAD(call_list, call);
 
@@ -53,6 +55,7 @@ struct link {
 	/* Answered calls that wait for the next probe, and for the one under way. */
 	struct call_list doubted, checking;
 	TAILQ_ENTRY(link) in_newcomers;
+	SLIST_ENTRY(link) in_stores;
 };
 
 struct fleet {
@@ -68,6 +71,7 @@ struct fleet {
 	uint64_t announced_ms;	      /* When a probe last woke those who wait for a server. */
 	TAILQ_HEAD(, link) newcomers; /* Their first probe has yet to start. */
 	struct env_timer *newcomer_timer;
+	SLIST_HEAD(, link) stores; /* Also those that are members no more. */
 	uint64_t guest_in_turn;
 	env_callback *superseded;
 	void *superseded_arg;
@@ -273,7 +277,7 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	link->probing = false;
 	release_checked(link);
 	send_queued(link);
-	bool full = up ? placement_is_full(probe->space.free_bytes) : member->full;
+	bool full = up ? !member->cold && placement_is_full(probe->space.free_bytes) : member->full;
 	bool changed = member->up != up || member->full != full;
 	uint64_t now_ms = env_now_ms(fleet->env);
 	fleet->changes += changed;
@@ -290,6 +294,7 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	member->total_bytes = link->space.total_bytes;
 	member->free_bytes = link->space.free_bytes;
 	uint64_t pause_ms = up ? fleet->options.probe_ms : DOWN_PROBE_MS;
+	pause_ms *= member->cold ? STORE_PROBE_FACTOR : 1;
 	pause_ms -= (now_ms + link->position * PROBE_TICK_MS) % pause_ms;
 	env_timer_start(link->probe_timer, TAILQ_EMPTY(&link->doubted) ? pause_ms : 0);
 }
@@ -316,7 +321,8 @@ static void probe(void *arg)
 	struct link *link = arg;
 	/* The export's handle may lead to the directory under a disk that has since been mounted.
 	 */
-	if ((link->empty_probes + 1) % EMPTY_PROBES_PER_MOUNT == 0 && link->sent_count == 0)
+	if ((link->empty_probes + 1) % EMPTY_PROBES_PER_MOUNT == 0 && link->sent_count == 0 &&
+	    !link->engine->part_bytes)
 		(void)link_connect(link, NULL);
 	link->probing = true;
 	TAILQ_CONCAT(&link->checking, &link->doubted, in_link);
@@ -494,6 +500,36 @@ void fleet_admit(struct fleet *fleet, const struct server *server)
 	fleet_describe(fleet, server);
 }
 
+void fleet_authorize(struct fleet *fleet, uint64_t server, const struct engine_access *access)
+{
+	struct link *link = find(fleet, server);
+	if (link->engine && link->engine->authorize)
+		link->engine->authorize(link->connection, access);
+	if (!link->member)
+		return;
+	if (!fleet->members[link->position].cold)
+		SLIST_INSERT_HEAD(&fleet->stores, link, in_stores);
+	fleet->members[link->position].cold = true;
+	if (link->engine && link->probed && !link->probing)
+		env_timer_start(link->probe_timer, 0);
+}
+
+uint32_t fleet_part_bytes(const struct fleet *fleet, uint64_t server)
+{
+	const struct link *link = find(fleet, server);
+	return link->engine ? link->engine->part_bytes : 0;
+}
+
+bool fleet_has_store(const struct fleet *fleet, struct placement_label label, bool in_use)
+{
+	const struct link *link;
+	SLIST_FOREACH(link, &fleet->stores, in_stores)
+	if (link->member && placement_has_label(&fleet->members[link->position], label) &&
+	    !(in_use && fleet->members[link->position].draining))
+		return true;
+	return false;
+}
+
 /* The link stays until fleet_stop, since calls that wait for a commit point at it. */
 void fleet_retire(struct fleet *fleet, uint64_t server)
 {
@@ -508,9 +544,12 @@ void fleet_retire(struct fleet *fleet, uint64_t server)
 	disconnect(link, "it has been removed");
 }
 
-static void load_member(UNUSED struct task *task, const struct server *server, void *fleet)
+static void load_member(struct task *task, const struct server *server, void *fleet)
 {
+	struct engine_access access;
 	fleet_admit(fleet, server);
+	if (!server->addresses.count && server_access_get(task, server->id, &access))
+		fleet_authorize(fleet, server->id, &access);
 }
 
 static void load_members(struct task *task, void *fleet)
@@ -528,6 +567,7 @@ void fleet_stop(struct fleet *fleet)
 	for (struct link *link; (link = map_pop(&fleet->links));)
 		link_free(link);
 	fleet->member_count = 0;
+	SLIST_INIT(&fleet->stores);
 	TAILQ_INIT(&fleet->newcomers);
 }
 
@@ -595,7 +635,8 @@ uint64_t fleet_server_of(const struct fleet *fleet, uint64_t device)
 	for (size_t i = 0; !link && i < fleet->member_count; i++)
 		if (fleet_device_of(fleet, fleet->members[i].id) == device)
 			link = find(fleet, fleet->members[i].id);
-	return link && link->member && link->device == device ? link->id : 0;
+	bool is_device = link && link->member && !fleet->members[link->position].cold;
+	return is_device && link->device == device ? link->id : 0;
 }
 
 uint64_t fleet_oldest_call_ms(const struct fleet *fleet, uint64_t server)
@@ -624,7 +665,7 @@ bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
 	bool any_lost = false, any_answers = false;
 	for (size_t i = 0; i < fleet->member_count; i++) {
 		const struct placement_server *member = &fleet->members[i];
-		if (member->local_count || member->draining || member->source)
+		if (member->local_count || member->draining || member->source || member->cold)
 			continue;
 		if (!member->lost && (!member->up || member->unprobed))
 			return false;
@@ -662,7 +703,7 @@ unsigned fleet_common_write_order(struct fleet *fleet)
 		return fleet->write_order;
 	uint32_t least = ENGINE_MAX_IO_BYTES, most = 0;
 	for (size_t i = 0; i < fleet->member_count; i++) {
-		if (fleet->members[i].source)
+		if (fleet->members[i].source || fleet->members[i].cold)
 			continue;
 		least = MIN(least, fleet->members[i].max_write_bytes);
 		most = MAX(most, fleet->members[i].max_write_bytes);

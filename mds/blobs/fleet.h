@@ -36,6 +36,12 @@ bool fleet_take_turn(struct fleet *fleet, uint64_t guest);
 void fleet_dismiss(struct fleet *fleet, uint64_t guest);
 /* Makes a member, once the step has stored its row. */
 void fleet_admit(struct fleet *fleet, const struct server *server);
+/* Makes a guest or a member a store of objects, and gives it what its calls need from now on. */
+void fleet_authorize(struct fleet *fleet, uint64_t server, const struct engine_access *access);
+/* Of a store; 0 for any other server, and for one whose URL no longer opens. */
+uint32_t fleet_part_bytes(const struct fleet *fleet, uint64_t server);
+/* Whether a store has this label, whatever its state. With `in_use`, one that is not draining. */
+bool fleet_has_store(const struct fleet *fleet, struct placement_label label, bool in_use);
 /* Takes a member out, once the step has deleted its row. Calls to it fail from then on. */
 void fleet_retire(struct fleet *fleet, uint64_t server);
 

@@ -136,6 +136,17 @@ static void take(struct fleet *fleet, struct task *task, uint64_t server, struct
 		start_filling(task, server);
 }
 
+static void take_name(struct task *task, uint64_t server, struct copy *copy)
+{
+	struct pool pool = pool_get(task, server);
+	*copy = (struct copy){ .server = server,
+			       .incarnation = core_cluster(task->core)->incarnation,
+			       .number = pool.next_number++,
+			       .state = COPY_STALE,
+			       .cold = true };
+	pool_put(task, server, &pool);
+}
+
 static bool is_ready(void *task, uint64_t server)
 {
 	return pool_ready_files(task, server) > 0;
@@ -159,7 +170,10 @@ struct copy *pool_add_copy(struct fleet *fleet, struct task *task, struct blob *
 	INVARIANT(blob->copy_count < BLOB_MAX_COPIES);
 	struct copy *copy = &blob->copies[blob->copy_count++];
 	*copy = (struct copy){ .state = COPY_OK, .purpose = COPY_KEPT };
-	take(fleet, task, server, copy);
+	if (fleet_member(fleet, server)->cold)
+		take_name(task, server, copy);
+	else
+		take(fleet, task, server, copy);
 	return copy;
 }
 
@@ -316,7 +330,8 @@ static pt_err collect_batch(struct fill_job *fill, struct pool *pool)
 static pt_err fill_pool(struct job *job)
 {
 	struct fill_job *fill = CONTAINER_OF(job, struct fill_job, base.job);
-	if (!pool_exists(&job->task, job->subject.first))
+	if (!pool_exists(&job->task, job->subject.first) ||
+	    server_is_cold(&job->task, job->subject.first))
 		return PT_OK;
 	if (fill->base.calls.outstanding)
 		return PT_WAIT;
@@ -350,6 +365,27 @@ static pt_err discard_files(struct job *job)
 	return outcome;
 }
 
+/* A call of an upload that was cut short may yet arrive. So its name stays, and is removed again
+ * until well after such calls have timed out. The subject's second number is the time so far. */
+static bool watch_unfinished_uploads(struct job *job, struct blob *blob)
+{
+	size_t count = 0;
+	if (job->subject.second >= 2 * fleet_options(job->context)->call_timeout_ms)
+		return false;
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (blob->copies[i].cold && !blob->copies[i].locator.len)
+			blob->copies[count++] = blob->copies[i];
+	if (!count)
+		return false;
+	blob->copy_count = count;
+	blob->copies[0].state = COPY_OK;
+	blob_put(&job->task, blob);
+	job_add(&job->task, JOB_REMOVE_BLOB,
+		(struct job_subject){ blob->id, job->subject.second + MAX_PAUSE_MS, 0 },
+		MAX_PAUSE_MS);
+	return true;
+}
+
 static pt_err remove_blob(struct job *job)
 {
 	struct blob blob;
@@ -359,7 +395,7 @@ static pt_err remove_blob(struct job *job)
 	for (size_t i = 0; i < blob.copy_count; i++)
 		if (!blob.copies[i].foreign)
 			remove_file(job, &blob.copies[i], &outcome);
-	if (outcome == PT_OK)
+	if (outcome == PT_OK && !watch_unfinished_uploads(job, &blob))
 		blob_delete(&job->task, &blob);
 	return outcome;
 }

@@ -30,7 +30,8 @@ struct pool_numbers pool_numbers(struct task *task, uint64_t server);
 /* Where the blob's copies may go now. */
 struct placement pool_placement(const struct fleet *fleet, struct task *task,
 				const struct blob *blob);
-/* Appends an empty ok copy on a server whose pool is ready, and returns it. */
+/* Appends an empty ok copy on a server whose pool is ready, and returns it. A store's pool has only
+ * names, so a copy there is stale. */
 struct copy *pool_add_copy(struct fleet *fleet, struct task *task, struct blob *blob,
 			   uint64_t server);
 /* Gives a new blob its first copies: beside those of `source`, which may be NULL, where they suit

@@ -34,6 +34,33 @@ static void decode(uint64_t id, struct reader *row, struct server *server)
 	row_close(row, "data server");
 }
 
+bool server_is_cold(struct task *task, uint64_t id)
+{
+	struct slice value;
+	return txn_get(task->txn, KEY(TABLE_STORE_ACCESS, id), &value);
+}
+
+bool server_access_get(struct task *task, uint64_t id, struct engine_access *access)
+{
+	struct reader row;
+	if (!row_get(task, KEY(TABLE_STORE_ACCESS, id), &row))
+		return false;
+	read_text(&row, access->key_id, sizeof(access->key_id));
+	read_text(&row, access->secret, sizeof(access->secret));
+	access->authorities = read_sized(&row, SERVER_MAX_AUTHORITY_BYTES);
+	row_close(&row, "access to a store");
+	return true;
+}
+
+void server_access_put(struct task *task, uint64_t id, const struct engine_access *access)
+{
+	struct buf *row = row_begin(task);
+	buf_put_sized(row, slice_of_text(access->key_id));
+	buf_put_sized(row, slice_of_text(access->secret));
+	buf_put_sized(row, access->authorities);
+	row_put(task, KEY(TABLE_STORE_ACCESS, id));
+}
+
 bool server_get(struct task *task, uint64_t id, struct server *server)
 {
 	struct reader row;
@@ -104,6 +131,7 @@ void server_delete(struct task *task, uint64_t id)
 {
 	txn_delete(task->txn, KEY(TABLE_SERVER, id));
 	txn_delete(task->txn, KEY(TABLE_SERVER_USAGE, id));
+	txn_delete(task->txn, KEY(TABLE_STORE_ACCESS, id));
 }
 
 const char *server_label(const struct server *server, const char *key)

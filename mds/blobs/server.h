@@ -11,6 +11,7 @@
 #define SERVER_MAX_LOCAL_NETWORKS 8
 #define SERVER_MAX_COUNT 4096
 #define SERVER_MAX_ADVERTISED 4
+#define SERVER_MAX_AUTHORITY_BYTES (16 * KIB)
 #define LABEL_SIZE 64
 
 struct label {
@@ -41,6 +42,13 @@ struct server {
 	size_t advertised_count;
 	struct flex_path advertised[SERVER_MAX_ADVERTISED];
 };
+
+/* A store of objects, which has no address for clients. */
+bool server_is_cold(struct task *task, uint64_t id);
+/* Only such a server has this row, which is apart so that nothing shows it by accident. What is
+ * read lasts for the step. */
+bool server_access_get(struct task *task, uint64_t id, struct engine_access *access);
+void server_access_put(struct task *task, uint64_t id, const struct engine_access *access);
 
 bool server_get(struct task *task, uint64_t id, struct server *server);
 /* Finds the server with the lowest id above `after`. */

@@ -81,13 +81,12 @@ static uint64_t latest_turn_ms(const struct transfer *transfer, uint64_t now_ms)
 }
 
 /* The limit is shared, so each transfer books its bytes and waits for their turn to end. */
-static void spend(const struct step *step, uint64_t bytes)
+void transfer_spend(struct transfer *transfer, struct task *task, uint64_t bytes)
 {
-	struct transfer *transfer = step->transfer;
 	if (!transfer->bytes_per_second || !bytes)
 		return;
 	uint64_t cost_ms = howmany(bytes * 1000, transfer->bytes_per_second);
-	uint64_t now_ms = env_now_ms(core_env(step->task->core));
+	uint64_t now_ms = env_now_ms(core_env(task->core));
 	if (*transfer->budget_ms > latest_turn_ms(transfer, now_ms))
 		*transfer->budget_ms = 0;
 	/* The time that they took is part of their turn. */
@@ -109,19 +108,20 @@ static pt_err relay_some(const struct step *step)
 	}
 	if (waiting)
 		return PT_WAIT;
-	spend(step, transfer->dry ? end - transfer->offset : differing_bytes);
+	transfer_spend(transfer, step->task,
+		       transfer->dry ? end - transfer->offset : differing_bytes);
 	transfer->differing_bytes += differing_bytes;
 	transfer->offset = end;
 	return PT_OK;
 }
 
-static pt_err await_turn(const struct step *step)
+pt_err transfer_await_turn(const struct transfer *transfer, struct task *task)
 {
-	uint64_t now_ms = env_now_ms(core_env(step->task->core));
-	uint64_t resume_ms = step->transfer->bytes_per_second ? step->transfer->resume_ms : 0;
-	if (resume_ms && resume_ms > latest_turn_ms(step->transfer, now_ms))
+	uint64_t now_ms = env_now_ms(core_env(task->core));
+	uint64_t resume_ms = transfer->bytes_per_second ? transfer->resume_ms : 0;
+	if (resume_ms && resume_ms > latest_turn_ms(transfer, now_ms))
 		return PT_OK;
-	return now_ms < resume_ms ? task_sleep(step->task, MIN(resume_ms - now_ms, 1000)) : PT_OK;
+	return now_ms < resume_ms ? task_sleep(task, MIN(resume_ms - now_ms, 1000)) : PT_OK;
 }
 
 static pt_err copy_some(const struct step *step)
@@ -163,12 +163,12 @@ pt_err transfer_step(struct transfer *transfer, struct calls *calls, struct flee
 	}
 	transfer->offset = MAX(transfer->offset, blob->offset);
 	while (transfer->offset < blob->length) {
-		TRY(await_turn(&step));
+		TRY(transfer_await_turn(transfer, task));
 		bool local = source->server == target->server && !transfer->relayed;
 		TRY(local ? copy_some(&step) : relay_some(&step));
 		calls_clear(calls);
 	}
-	TRY(await_turn(&step));
+	TRY(transfer_await_turn(transfer, task));
 	if (transfer->has_verifier)
 		TRY(call_unstable(&step, (struct engine_request){ .op = ENGINE_COMMIT }));
 	calls_clear(calls);

@@ -24,6 +24,10 @@ struct transfer {
 	uint64_t resume_ms;
 };
 
+/* The limit on bandwidth, for other ways of moving: book the bytes, and wait before the next. */
+void transfer_spend(struct transfer *transfer, struct task *task, uint64_t bytes);
+pt_err transfer_await_turn(const struct transfer *transfer, struct task *task);
+
 /* Returns PT_WAIT until it is done. It uses and clears `calls`. After an error, writes may still be
  * on their way to the target, under its ids. PT_ERR_CONFLICT: the target's server has restarted,
  * or `source` is not the one that it began with. */

@@ -36,6 +36,8 @@ static json_t *fields_to_json(const struct objective *objective, unsigned fields
 		json_object_set_new(object, "after_ms", json_of_count(objective->after_ms));
 		json_object_set_new(object, "after_on", label_to_json(&objective->after));
 	}
+	if (fields & OBJECTIVE_SNAPSHOTS)
+		json_object_set_new(object, "snapshots", label_to_json(&objective->snapshots));
 	return object;
 }
 
@@ -59,8 +61,11 @@ static void warn_of_goal(json_t *warnings, const struct fleet *fleet,
 	const struct label *on = unused_ms ? &objective->after : &objective->on;
 	size_t possible = goal_possible_copies(fleet, &goal);
 	char text[512];
-	if (possible == goal.copies)
+	if (possible == goal.copies || (unused_ms && label_is_cold(fleet, on)))
 		return;
+	static const struct label none;
+	if (label_is_cold(fleet, on))
+		on = &none;
 	if (!possible && on->key[0])
 		text_format(text, sizeof(text), "no data server in use has the label %s=%s",
 			    on->key, on->value);
@@ -83,6 +88,11 @@ static json_t *warnings_of(const struct fleet *fleet, const struct objective *ob
 	warn_of_goal(warnings, fleet, objective, 0);
 	if (objective->after_ms)
 		warn_of_goal(warnings, fleet, objective, objective->after_ms);
+	if (objective->snapshots.key[0] && !label_is_cold(fleet, &objective->snapshots)) {
+		struct objective held = *objective;
+		held.on = held.snapshots;
+		warn_of_goal(warnings, fleet, &held, 0);
+	}
 	if (objective->write_local && !local)
 		json_array_append_new(warnings,
 				      json_string("no data server is local to any client; see "
@@ -192,6 +202,11 @@ static bool parse_on(const char *text, struct objective *objective)
 	return label_parse(text, &objective->on);
 }
 
+static bool parse_snapshots(const char *text, struct objective *objective)
+{
+	return label_parse(text, &objective->snapshots);
+}
+
 static bool parse_write(const char *text, struct objective *objective)
 {
 	objective->write_local = strcmp(text, "local") == 0;
@@ -219,6 +234,8 @@ static pt_err read_objective(const json_t *body, struct objective *objective, st
 		{ "write", "local or shared", OBJECTIVE_WRITE, parse_write },
 		{ "after", "TIME:KEY=VALUE, as in 7d:tier=disk, or none", OBJECTIVE_AFTER,
 		  parse_after },
+		{ "snapshots", "KEY=VALUE, as in tier=cold, or none", OBJECTIVE_SNAPSHOTS,
+		  parse_snapshots },
 	};
 	bool has_copies;
 	uint64_t copies = 0;
@@ -259,7 +276,7 @@ pt_err set_objective(struct control_call *call, struct error *error)
 	bool dry_run;
 	TRY(fields_check(call->body,
 			 (const char *[]){ "path", "copies", "spread", "on", "write", "after",
-					   "dry_run", NULL },
+					   "snapshots", "dry_run", NULL },
 			 error));
 	TRY(field_get_bool(call->body, "dry_run", &dry_run, error));
 	TRY(read_objective(call->body, &given, error));

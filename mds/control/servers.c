@@ -1,6 +1,7 @@
 /* servers.c: /v1/data-servers, and /v1/explain, which says what lies on them. */
 #include "common/config.h"
 #include "mds/control/call.h"
+#include "mds/control/store_access.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/enrol.h"
 #include "mds/ops/space.h"
@@ -58,7 +59,7 @@ json_t *server_to_json(const struct control *control, struct task *task,
 				    json_of_text(server->labels[i].value));
 	/* clang-format off */
 	return json_pack("{s:o, s:o, s:s, s:o*, s:b, s:o, s:o, s:o, s:o, s:o, s:o,"
-			 " s:s, s:b, s:o, s:o, s:o, s:o, s:o}",
+			 " s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:b}",
 		"name", json_of_text(server->name),
 		"url", json_of_text(server->url),
 		"state", state,
@@ -76,7 +77,8 @@ json_t *server_to_json(const struct control *control, struct task *task,
 		"stale_copies", json_of_count(usage.stale_copies),
 		"unverified_copies", json_of_count(usage.unverified_copies),
 		"cached_copies", json_of_count(usage.cached_copies),
-		"dead_copies", json_of_count(usage.dead_copies));
+		"dead_copies", json_of_count(usage.dead_copies),
+		"object_store", !server->addresses.count && server_is_cold(task, server->id));
 	/* clang-format on */
 }
 
@@ -217,22 +219,27 @@ static pt_err read_settings(const json_t *body, struct server *server, struct er
 static pt_err read_options(const struct control_call *call, struct enrol_options *options,
 			   struct error *error)
 {
-	options->cluster_name = call->control->options->cluster_name;
+	*options = (struct enrol_options){ .cluster_name = call->control->options->cluster_name };
 	return field_get_bool(call->body, "take_over", &options->take_over, error);
 }
 
 pt_err add_server(struct control_call *call, struct error *error)
 {
 	struct server server = { 0 };
+	struct engine_access access = { 0 };
 	struct enrol_options options;
 	TRY(fields_check(call->body,
 			 (const char *[]){ "name", "url", "labels", "advertise", "local_to",
-					   "take_over", NULL },
+					   "take_over", "credentials", "ca", NULL },
 			 error));
 	TRY(field_get_text(call->body, "name", server.name, sizeof(server.name), error));
 	TRY(field_get_text(call->body, "url", server.url, sizeof(server.url), error));
 	TRY(read_settings(call->body, &server, error));
 	TRY(read_options(call, &options, error));
+	if (store_access_is_given(call->body)) {
+		TRY(store_access_read(call->body, &server, &access, error));
+		options.access = &access;
+	}
 	TRY(admin_server_add(&call->request, &server, &options, error));
 	call->reply = server_to_json(call->control, &call->request.task, &server);
 	return PT_OK;
@@ -241,12 +248,20 @@ pt_err add_server(struct control_call *call, struct error *error)
 pt_err set_server(struct control_call *call, struct error *error)
 {
 	struct server server;
+	struct engine_access access;
 	TRY(fields_check(call->body,
-			 (const char *[]){ "labels", "advertise", "local_to", "duty", NULL },
+			 (const char *[]){ "labels", "advertise", "local_to", "duty", "credentials",
+					   "ca", NULL },
 			 error));
 	TRY(admin_server_find_in_use(&call->request.task, call->name, &server, error));
 	TRY(read_settings(call->body, &server, error));
 	TRY(read_duty(json_object_get(call->body, "duty"), &server, error));
+	if (server_access_get(&call->request.task, server.id, &access))
+		TRY(store_access_read(call->body, &server, &access, error));
+	else if (store_access_is_given(call->body))
+		return error_set(error, PT_ERR_INVALID, "only an object store takes credentials");
+	if (store_access_is_given(call->body))
+		admin_server_authorize(&call->request, &server, &access);
 	admin_server_update(&call->request, &server);
 	call->reply = server_to_json(call->control, &call->request.task, &server);
 	return PT_OK;

@@ -6,6 +6,7 @@
 #include "common/config.h"
 #include "mds/control/call.h"
 #include "mds/ops/steward.h"
+#include "mds/ops/survey.h"
 
 static const struct unit {
 	const char *name, *example;
@@ -67,6 +68,8 @@ pt_err set_settings(struct control_call *call, struct error *error)
 			continue;
 		TRY(read_value(setting_info(setting), field, &value, error));
 		setting_put(&call->request.task, setting, value);
+		if (setting == SETTING_COLD_IDLE)
+			survey_afresh(&call->request.task, false);
 	}
 	steward_wake(call->request.mds);
 	return list_settings(call, error);

@@ -171,16 +171,19 @@ static void judge_work(struct survey *survey, struct task *task)
 /* Tier 0 takes only its own clients' data, so it is enough only where there is nothing else. */
 static void judge_room(struct survey *survey)
 {
-	size_t count, sources = 0, shared = 0, open_shared = 0, open = 0;
+	size_t count, others = 0, shared = 0, open_shared = 0, open = 0;
 	const struct placement_server *servers =
 		fleet_members(node_mds(survey->control->node)->fleet, &count);
 	for (size_t i = 0; i < count; i++) {
-		sources += servers[i].source;
-		shared += !servers[i].local_count && !servers[i].source;
+		if (servers[i].source || servers[i].cold) {
+			others++;
+			continue;
+		}
+		shared += !servers[i].local_count;
 		open += placement_is_open(&servers[i]);
 		open_shared += !servers[i].local_count && placement_is_open(&servers[i]);
 	}
-	count -= sources;
+	count -= others;
 	if (count == 0)
 		remark(survey->warnings, "there is no data server, so files can hold no data; add "
 					 "one with `pontoon ds add`");

@@ -46,6 +46,7 @@ enum job_kind {
 	JOB_FREE_HELD,	     /* the backup whose hold has ended */
 	JOB_COUNT_USAGE,     /* volume */
 	JOB_IMPORT,	     /* import */
+	JOB_STAGE_BLOB,	     /* blob */
 	JOB_KIND_COUNT,
 };
 

@@ -24,6 +24,10 @@ static const struct setting_info settings[SETTING_COUNT] = {
 				    "by how many percent of its size a data server may be fuller "
 				    "than the average; 100 turns rebalancing off",
 				    UNIT_NUMBER, 10, 6, 100 },
+	[SETTING_COLD_IDLE] = { "cold_idle",
+				"how long data that --on or --snapshots sends to an object store "
+				"stays on data servers after its last use",
+				UNIT_MS, 10 * MINUTE_MS, 1000, 365 * DAY_MS },
 };
 
 const struct setting_info *setting_info(enum setting setting)

@@ -59,6 +59,8 @@ enum table {
 	TABLE_IMPORT_LINK,   /* import, the source's file system and its number for the file */
 	TABLE_IMPORT_NOTE,   /* import, place */
 
+	TABLE_STORE_ACCESS = 0x58, /* server */
+
 	TABLE_TOKEN = 0x70,	  /* token */
 	TABLE_TOKEN_NAME,	  /* name */
 	TABLE_TOKEN_LAST,	  /* - */

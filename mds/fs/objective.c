@@ -31,6 +31,8 @@ bool objective_get(struct task *task, const struct inode *inode, struct objectiv
 	objective->write_local = read_u8(&row);
 	objective->after_ms = read_varint(&row);
 	read_label(&row, &objective->after);
+	if (objective->fields & OBJECTIVE_SNAPSHOTS)
+		read_label(&row, &objective->snapshots);
 	row_close(&row, "objective");
 	return true;
 }
@@ -45,6 +47,8 @@ void objective_put(struct task *task, struct inode *inode, const struct objectiv
 	buf_put_u8(row, objective->write_local);
 	buf_put_varint(row, objective->after_ms);
 	put_label(row, &objective->after);
+	if (objective->fields & OBJECTIVE_SNAPSHOTS)
+		put_label(row, &objective->snapshots);
 	inode_row_put(task, inode, OBJECTIVE_KEY(inode));
 	inode->has_objective = true;
 }
@@ -73,6 +77,8 @@ void objective_inherit(struct objective *objective, const struct objective *from
 		objective->after_ms = from->after_ms;
 		objective->after = from->after;
 	}
+	if (fields & OBJECTIVE_SNAPSHOTS)
+		objective->snapshots = from->snapshots;
 	objective->fields |= fields;
 }
 
@@ -153,15 +159,21 @@ static size_t default_copies(const struct fleet *fleet, const struct placement_g
 	return hosts > 1 ? DEFAULT_COPIES : 1;
 }
 
+bool label_is_cold(const struct fleet *fleet, const struct label *label)
+{
+	return label->key[0] && fleet_has_store(fleet, label_hash(label->key, label->value), false);
+}
+
 struct placement_goal objective_goal(const struct objective *objective, const struct fleet *fleet,
 				     uint64_t unused_ms)
 {
-	bool aged = objective->after_ms && unused_ms >= objective->after_ms;
+	bool aged = objective->after_ms && unused_ms >= objective->after_ms &&
+		    !label_is_cold(fleet, &objective->after);
 	const struct label *on = aged ? &objective->after : &objective->on;
 	struct placement_goal goal = { .copies = objective->copies };
 	if (objective->spread[0])
 		goal.spread = label_hash(objective->spread, "").key;
-	if (on->key[0])
+	if (on->key[0] && !label_is_cold(fleet, on))
 		goal.on = label_hash(on->key, on->value);
 	if (objective->default_copies)
 		goal.copies = default_copies(fleet, &goal);

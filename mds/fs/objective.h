@@ -12,7 +12,8 @@ enum objective_field {
 	OBJECTIVE_ON = 4,
 	OBJECTIVE_WRITE = 8,
 	OBJECTIVE_AFTER = 16,
-	OBJECTIVE_ALL = 31,
+	OBJECTIVE_SNAPSHOTS = 32, /* Never before FORMAT_GUARDS. */
+	OBJECTIVE_ALL = 63,
 };
 
 /* An empty key, or a time of 0, asks for nothing. */
@@ -24,8 +25,9 @@ struct objective {
 	bool write_local;
 	uint64_t after_ms; /* Data that has gone unused for this long belongs on `after`. */
 	struct label after;
-	bool default_copies; /* Of a resolved one: nobody has asked for that number. */
-	uint64_t source;     /* Of a resolved one: the nearest inode that sets any field, or 0. */
+	struct label snapshots; /* Where data belongs that only snapshots hold. */
+	bool default_copies;	/* Of a resolved one: nobody has asked for that number. */
+	uint64_t source; /* Of a resolved one: the nearest inode that sets any field, or 0. */
 };
 
 /* The inode's own. */
@@ -43,5 +45,8 @@ void objective_resolve(struct task *task, const struct volume *volume, const str
  * but never to fewer copies than it has had to keep. */
 void objective_of_blob(struct task *task, const struct blob *blob, struct objective *objective);
 
+/* Whether the label is set, and an object store has it. */
+bool label_is_cold(const struct fleet *fleet, const struct label *label);
+/* Where the data belongs among the servers that clients reach. A store's label counts as none. */
 struct placement_goal objective_goal(const struct objective *objective, const struct fleet *fleet,
 				     uint64_t unused_ms);

@@ -3,6 +3,7 @@
 #include "mds/blobs/hold.h"
 #include "mds/core/row.h"
 
+#define MAX_FORMER_ROWS 1024
 #define SEGMENT_KEY(inode_, offset)                                                                \
 	KEY(TABLE_SEGMENT, (inode_)->id.inode, (offset) / (inode_)->segment_bytes)
 
@@ -42,6 +43,18 @@ bool segment_is_private(struct task *task, const struct inode *inode, const stru
 	return blob->references == 1 && !blob_has_foreign_copy(blob) &&
 	       versioned_get(task->txn, inode->view, SEGMENT_KEY(inode, blob->offset), &row) &&
 	       row.exclusive && !hold_covers(task, blob->id);
+}
+
+bool blob_is_only_in_snapshots(struct task *task, const struct blob *blob)
+{
+	struct volume volume;
+	if (!blob->references || !volume_get(task, blob->file.volume, &volume))
+		return false;
+	buf_put_varint(row_begin(task), blob->id);
+	return versioned_count_former(task->txn, volume.branch,
+				      KEY(TABLE_SEGMENT, blob->file.inode,
+					  blob->offset / (blob->end - blob->offset)),
+				      row_built(task), MAX_FORMER_ROWS) == blob->references;
 }
 
 uint64_t segment_row_blob(struct slice key, struct slice value)

@@ -15,6 +15,9 @@ bool segment_next(struct task *task, const struct inode *inode, uint64_t offset,
  * sees this one, and it has no foreign copy. */
 bool segment_is_private(struct task *task, const struct inode *inode, const struct blob *blob);
 
+/* Whether every row that names it is a former one of the file that it was made for. */
+bool blob_is_only_in_snapshots(struct task *task, const struct blob *blob);
+
 /* Both change `inode`, which the caller then stores. */
 void segment_add(struct task *task, struct inode *inode, struct blob *blob);
 void segment_remove(struct task *task, struct inode *inode, const struct blob *blob);

@@ -299,6 +299,8 @@ static void judge(struct fsck *fsck, const struct server_walk *walk,
 			 &value))
 		fsck_note(fsck, FSCK_DAMAGE, server, "the pool file %s is %s", name,
 			  exists ? "not empty" : "missing");
+	else if (walk->phase == LISTING && exists && server_is_cold(&fsck->task, server.id))
+		fsck_note(fsck, FSCK_WARNING, server, "the object %s belongs to nothing", name);
 	else if (walk->phase == LISTING && exists && result->stat.size)
 		fsck_note(fsck, FSCK_DAMAGE, server,
 			  "the data file %s has %" PRIu64 " bytes, and belongs to nothing", name,

@@ -217,6 +217,8 @@ static void check_blob(struct fsck *fsck, uint64_t id)
 		uint64_t server = blob.copies[i].server;
 		require(fsck, has_row(fsck, KEY(TABLE_SERVER, server)), subject,
 			"a copy is on a data server that does not exist");
+		require(fsck, blob.copies[i].cold == server_is_cold(&fsck->task, server), subject,
+			"a copy is not of its data server's kind");
 		require(fsck, has_row(fsck, KEY(TABLE_SERVER_BLOB, server, id)), subject,
 			"a copy is missing from its data server's index");
 	}

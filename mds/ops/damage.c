@@ -69,9 +69,14 @@ void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, boo
 {
 	size_t count = blob_ok_copies(blob);
 	bool has_sound = ((1U << count) - 1) & ~damaged;
-	for (size_t i = 0; has_sound && i < count; i++)
-		if (damaged & 1U << i)
+	for (size_t i = 0; i < count; i++) {
+		if (!(damaged & 1U << i))
+			continue;
+		if (blob->copies[i].cold)
+			blob_suspect(task, blob);
+		else if (has_sound)
 			blob->copies[i].state = COPY_UNVERIFIED;
+	}
 	layouts_recall(task, blob->file, (struct range){ blob->offset, blob->end }, false);
 	if (any_misshapen) /* A fence leaves behind a copy that has lost bytes. */
 		blob_want_fence(task, blob);

@@ -3,6 +3,7 @@
 #include "mds/blobs/marker.h"
 #include "mds/blobs/pool.h"
 #include "mds/core/events.h"
+#include "mds/core/format.h"
 #include "mds/core/row.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/devices.h"
@@ -54,6 +55,33 @@ static pt_err invite(struct request *request, const char *url, size_t file_count
 	return PT_OK;
 }
 
+/* The same, for a server that has a row. */
+static pt_err invite_member(struct request *request, const struct server *server, size_t file_count,
+			    struct error *error)
+{
+	struct engine_access access;
+	TRY(invite(request, server->url, file_count, error));
+	if (server_access_get(&request->task, server->id, &access))
+		fleet_authorize(request->mds->fleet, request->invited_server, &access);
+	return PT_OK;
+}
+
+static pt_err check_kind(struct request *request, const struct engine_access *access,
+			 struct error *error)
+{
+	struct fleet *fleet = request->mds->fleet;
+	if (!fleet_part_bytes(fleet, request->invited_server))
+		return access ? error_set(error, PT_ERR_INVALID,
+					  "only an object store takes credentials")
+			      : PT_OK;
+	TRY(format_require(request->task.core, FORMAT_GUARDS, "an object store", error));
+	if (!access)
+		return error_set(error, PT_ERR_INVALID,
+				 "an object store needs credentials: add --credentials FILE");
+	fleet_authorize(fleet, request->invited_server, access);
+	return PT_OK;
+}
+
 static struct marking marking_of(struct request *request)
 {
 	return (struct marking){ &request->calls, request->mds->fleet, &request->task,
@@ -70,6 +98,8 @@ static pt_err try_server(struct request *request, struct server *server, struct 
 		return PT_WAIT;
 	if (probe->err != PT_OK)
 		return error_set(error, PT_ERR_INVALID, "cannot use %s", probe->message);
+	if (fleet_part_bytes(request->mds->fleet, request->invited_server))
+		return PT_OK;
 	if (probe->addresses.count == 0)
 		return error_set(
 			error, PT_ERR_UNSUPPORTED,
@@ -151,6 +181,7 @@ pt_err admin_server_add(struct request *request, struct server *server,
 	if (!request->enrolment) {
 		TRY(invite(request, server->url, 0, error));
 		request->enrolment->server = counter_next(task, COUNTER_SERIAL);
+		TRY(check_kind(request, options->access, error));
 	}
 	server->id = server->device = request->enrolment->server;
 	TRY(mark(request, server, options, error));
@@ -158,7 +189,21 @@ pt_err admin_server_add(struct request *request, struct server *server,
 	pool_create(task, server->id);
 	task_keep(task);
 	fleet_admit(request->mds->fleet, server);
+	if (options->access) {
+		survey_afresh(task, false); /* An objective may have its label already. */
+		admin_server_authorize(request, server, options->access);
+	}
 	return PT_OK;
+}
+
+void admin_server_authorize(struct request *request, const struct server *server,
+			    const struct engine_access *access)
+{
+	struct engine_access stored; /* `access` may point into the row that it replaces. */
+	server_access_put(&request->task, server->id, access);
+	task_keep(&request->task);
+	INVARIANT(server_access_get(&request->task, server->id, &stored));
+	fleet_authorize(request->mds->fleet, server->id, &stored);
 }
 
 static bool same_paths(const struct server *a, const struct server *b)
@@ -189,7 +234,8 @@ void admin_server_update(struct request *request, struct server *server)
 	struct server old;
 	bool exists = server_get(task, server->id, &old);
 	INVARIANT(exists);
-	if (!suits_the_same_data(&old, server))
+	if (!suits_the_same_data(&old, server) ||
+	    (old.duty != server->duty && server_is_cold(task, server->id)))
 		survey_afresh(task, false);
 	if (!same_paths(&old, server)) {
 		server->device = counter_next(task, COUNTER_SERIAL);
@@ -212,7 +258,7 @@ pt_err admin_server_accept_empty(struct request *request, const char *name,
 				 "'%s' is the source of an import, so there is nothing to accept",
 				 name);
 	if (!request->enrolment)
-		TRY(invite(request, server.url, 0, error));
+		TRY(invite_member(request, &server, 0, error));
 	TRY(mark(request, &server, options, error));
 	pool_renew(task, server.id);
 	job_add(task, JOB_WRITE_OFF, (struct job_subject){ server.id, server.issue, 0 }, 0);
@@ -285,8 +331,11 @@ static pt_err write_off(struct job *job)
 			return PT_OK;
 		blob_load(&job->task, key_part(key, 1), &blob);
 		*next = blob.id + 1;
-		if (blob.references && !(blob.flags & BLOB_FILLING))
-			blob_revoke(&job->task, &blob);
+		if (!blob.references || (blob.flags & BLOB_FILLING))
+			continue;
+		if (blob_copy_on(&blob, server)->cold)
+			blob_suspect(&job->task, &blob);
+		blob_revoke(&job->task, &blob);
 	}
 	return task_yield(&job->task);
 }
@@ -304,7 +353,7 @@ void server_plan_sweep(struct request *request, const struct server *server)
 	struct task *task = &request->task;
 	size_t count = pool_list_files(task, server->id, NULL, 0);
 	if (server->source || !fleet_health(request->mds->fleet, server->id).up ||
-	    invite(request, server->url, count, NULL) != PT_OK)
+	    invite_member(request, server, count, NULL) != PT_OK)
 		return;
 	struct enrolment *plan = request->enrolment;
 	plan->swept_marker = marker_of(task->core, server);

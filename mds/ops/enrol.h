@@ -8,7 +8,8 @@
 
 struct enrol_options {
 	const char *cluster_name;
-	bool take_over; /* Even if it bears another cluster's marker. */
+	bool take_over;			    /* Even if it bears another cluster's marker. */
+	const struct engine_access *access; /* Needed to add an object store, and for that alone. */
 };
 
 pt_err admin_server_find(struct task *task, const char *name, struct server *server,
@@ -22,6 +23,9 @@ pt_err admin_server_add(struct request *request, struct server *server,
 /* Stores a row whose labels, duty, clients or advertised addresses have been changed. It never
  * waits. */
 void admin_server_update(struct request *request, struct server *server);
+/* Replaces a store's credentials. It never waits. */
+void admin_server_authorize(struct request *request, const struct server *server,
+			    const struct engine_access *access);
 /* Gives a server that has come back empty a new marker and a new pool. A job then writes off the
  * copies that it held. */
 pt_err admin_server_accept_empty(struct request *request, const char *name,

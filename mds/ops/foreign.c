@@ -13,7 +13,8 @@ bool blob_stays_on_source(const struct fleet *fleet, const struct blob *blob,
 	if (!blob->copies[0].foreign)
 		return false;
 	for (size_t i = 1; i < blob->copy_count; i++)
-		if (blob->copies[i].purpose == COPY_KEPT)
+		if (blob->copies[i].purpose == COPY_KEPT &&
+		    !(blob->copies[i].cold && blob->copies[i].state == COPY_STALE))
 			return false;
 	const struct placement_server *source = fleet_member(fleet, blob->copies[0].server);
 	if (source->draining)

@@ -3,6 +3,7 @@
 #include "layouts/merging.h"
 #include "mds/blobs/pool.h"
 #include "mds/fs/quota.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/crossing.h"
 #include "mds/ops/foreign.h"
 #include "mds/ops/freeze.h"
@@ -56,7 +57,7 @@ static pt_err place(struct request *request, const struct inode *inode,
 	struct objective objective;
 	INVARIANT(volume_get(task, inode->id.volume, &volume));
 	objective_resolve(task, &volume, inode, &objective);
-	steward_note_aging(request->mds, objective.after_ms);
+	steward_note_aging(request->mds, task, &objective);
 	struct placement_goal goal = objective_goal(&objective, request->mds->fleet, 0);
 	blob->wanted_copies = goal.copies;
 	blob->deferred = objective.write_local &&
@@ -245,6 +246,7 @@ static pt_err take_for_reading(struct request *request, struct inode *inode, uin
 	}
 	if (blob->flags & (BLOB_FENCING | BLOB_RESIZING))
 		return blob_wait(task, blob);
+	TRY(blob_stage(request, blob));
 	TRY(mirrors_ready_for_reading(request, blob));
 	TRY(foreign_check(request, blob));
 	blob_note_use(task, inode, blob);
@@ -293,6 +295,8 @@ pt_err layout_check_report(struct request *request, const struct inode *inode, u
 	size_t count = blob_current_copies(&blob);
 	bool answered = true, wrong = false;
 	for (size_t i = 0; i < count; i++) {
+		if (blob.copies[i].cold)
+			continue;
 		const struct engine_result *result = request_call(
 			request, &blob, i, &(struct engine_request){ .op = ENGINE_STAT });
 		if (!result)

@@ -1,6 +1,7 @@
 #include "mds/ops/io.h"
 
 #include "mds/fs/quota.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/grant.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/sizes.h"
@@ -61,6 +62,10 @@ pt_err file_read(struct request *request, struct inode *inode, uint64_t offset, 
 	bool is_hole = !segment_get(task, inode, offset, &blob);
 	if (!is_hole && (blob.flags & (BLOB_FENCING | BLOB_RESIZING)))
 		return blob_wait(task, &blob);
+	/* If it cannot be staged, the store itself is read. */
+	if (!is_hole && !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_READ)) &&
+	    blob_stage(request, &blob) == PT_WAIT)
+		return PT_WAIT;
 	/* Bytes that the file gains while the call is out are not in its result. */
 	if (is_hole || !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_READ))) {
 		request->size_at_read = inode->size;

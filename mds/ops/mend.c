@@ -1,8 +1,10 @@
 #include "mds/ops/mend.h"
 
+#include "mds/blobs/object.h"
 #include "mds/blobs/pool.h"
-#include "mds/blobs/transfer.h"
 #include "mds/core/settings.h"
+#include "mds/fs/segment.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/damage.h"
 #include "mds/ops/foreign.h"
 #include "mds/ops/recall.h"
@@ -16,9 +18,9 @@
 #define USE_GRAIN_MS ((uint64_t)3600 * 1000)
 #define FINE_USE_GRAIN_MS 1000
 
-static uint64_t unused_ms(struct task *task, const struct blob *blob)
+static uint64_t unused_ms(struct task *task, const struct blob *blob, bool is_in_its_file)
 {
-	if (file_use_get(task, blob->file).layouts)
+	if (is_in_its_file && file_use_get(task, blob->file).layouts)
 		return 0;
 	return task_wall_ms(task) - MIN(task_wall_ms(task), blob->used_ms);
 }
@@ -39,12 +41,28 @@ static struct plan plan_of(const struct mds *mds, struct task *task, const struc
 static void assess(const struct mds *mds, struct task *task, const struct blob *blob,
 		   uint64_t attempt, struct assessment *assessment)
 {
-	const struct objective *objective = &assessment->objective;
-	assessment->goal = objective_goal(objective, mds->fleet,
-					  objective->after_ms ? unused_ms(task, blob) : 0);
+	struct objective *objective = &assessment->objective;
+	struct chill chill;
+	bool is_held = objective->snapshots.key[0] && blob_is_only_in_snapshots(task, blob);
+	if (is_held) {
+		objective->on = objective->snapshots;
+		objective->after_ms = 0;
+	}
+	uint64_t idle_ms =
+		objective->after_ms || objective->on.key[0] ? unused_ms(task, blob, !is_held) : 0;
+	bool is_cold = chill_find(mds->fleet, task, blob, objective, idle_ms, &chill);
+	if (is_cold && chill.is_stored) {
+		struct blob seen = chill_view(&chill, blob);
+		assessment->goal = chill.goal;
+		assessment->plan = plan_of(mds, task, &seen, &chill.goal, attempt);
+		return;
+	}
+	assessment->goal = objective_goal(objective, mds->fleet, idle_ms);
 	if (blob_stays_on_source(mds->fleet, blob, objective, &assessment->goal))
 		assessment->goal = (struct placement_goal){ .copies = 1, .in_place = true };
 	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);
+	if (is_cold)
+		chill_plan_upload(&chill, mds->fleet, task, blob, attempt, assessment);
 }
 
 void blob_assess_for(const struct mds *mds, struct task *task, const struct blob *blob,
@@ -118,6 +136,9 @@ struct mend_job {
 	struct engine_ids ids;
 	uint64_t generation, length; /* Of the blob, when the calls under way began. */
 	struct transfer transfer;
+	struct upload upload;
+	struct verification verification;
+	uint64_t verified_server; /* Whose object this attempt has read back. */
 };
 
 bool blob_holds_writer(const struct mds *mds, uint64_t blob)
@@ -141,6 +162,15 @@ bool blob_hurry(const struct mds *mds, struct task *task, const struct blob *blo
 	else
 		blob_insist(task, blob, &assessment);
 	return true;
+}
+
+void blob_hurry_staging(const struct mds *mds, struct task *task, const struct blob *blob)
+{
+	struct mend_job *mend = map_get(&mds->mends, MAP_KEY(blob->id));
+	if (mend)
+		mend->is_awaited = true;
+	else
+		job_add(task, JOB_STAGE_BLOB, (struct job_subject){ .first = blob->id }, 0);
 }
 
 static void step_aside(struct mend_job *mend)
@@ -170,6 +200,8 @@ static void begin_mending(struct mend_job *mend, struct blob *blob, size_t index
 	mend->generation = blob->generation;
 	mend->length = blob->length;
 	mend->transfer = (struct transfer){ 0 };
+	mend->verification = (struct verification){ 0 };
+	upload_reset(&mend->upload);
 }
 
 static pt_err fence_target(struct mend_job *mend, const struct blob *blob,
@@ -190,6 +222,30 @@ static pt_err fence_target(struct mend_job *mend, const struct blob *blob,
 	return PT_OK;
 }
 
+/* Returns at once if this attempt has done so already. */
+static pt_err verify(struct mend_job *mend, const struct blob *blob, const struct copy *copy)
+{
+	struct job *job = &mend->base.job;
+	if (mend->verified_server == copy->server)
+		return PT_OK;
+	TRY(object_verify(&mend->verification, NULL, &mend->base.calls,
+			  ((struct mds *)job->context)->fleet, &job->task, blob, copy));
+	mend->verified_server = copy->server;
+	mend->verification = (struct verification){ 0 };
+	return PT_OK;
+}
+
+static pt_err make_object(struct mend_job *mend, const struct blob *blob, const struct copy *source,
+			  struct copy target)
+{
+	struct job *job = &mend->base.job;
+	mend->verified_server = 0;
+	TRY(upload_step(&mend->upload, &mend->transfer, &mend->base.calls,
+			((struct mds *)job->context)->fleet, &job->task, blob, source, &target));
+	target.locator = mend->upload.locator;
+	return verify(mend, blob, &target);
+}
+
 static pt_err make_equal(struct mend_job *mend, const struct blob *blob, struct copy target)
 {
 	struct task *task = &mend->base.job.task;
@@ -202,12 +258,14 @@ static pt_err make_equal(struct mend_job *mend, const struct blob *blob, struct 
 			source = copy;
 	}
 	target.ids = mend->ids;
-	if (!mend->fenced)
+	if (!mend->fenced && !target.cold)
 		TRY(fence_target(mend, blob, &target));
 	mend->transfer.budget_ms = &mds->moving_budget_ms;
 	mend->transfer.bytes_per_second = mend->is_awaited || (blob->flags & BLOB_MENDING)
 						  ? 0
 						  : setting_get(task, SETTING_MOVE_BANDWIDTH);
+	if (target.cold)
+		return make_object(mend, blob, source, target);
 	return transfer_step(&mend->transfer, &mend->base.calls, mds->fleet, task, blob, source,
 			     &target);
 }
@@ -220,6 +278,9 @@ static void record_failure(struct mend_job *mend, struct blob *blob, struct copy
 	bool hangs = err == PT_ERR_TIMEOUT && mend->base.job.failures >= ATTEMPTS_FOR_A_SLOW_TARGET;
 	if (err == PT_ERR_NO_SPACE)
 		fleet_note_full(((struct mds *)mend->base.job.context)->fleet, target->server);
+	const struct copy *source = blob_copy_on(blob, mend->transfer.source_server);
+	if (from_source && source->cold && !failure_may_pass(err))
+		blob_suspect(task, blob);
 	/* It gets writes until another has taken its place. */
 	if (target->state != COPY_STALE && !from_source && !failure_may_pass(err))
 		target->purpose = COPY_LEAVING;
@@ -229,7 +290,7 @@ static void record_failure(struct mend_job *mend, struct blob *blob, struct copy
 	    (from_source && (err == PT_ERR_ACCESS || !failure_may_pass(err)))) {
 		blob_want_fence(task, blob);
 		blob_put(task, blob);
-	} else if (!from_source && (!failure_may_pass(err) || hangs)) {
+	} else if (target->cold || (!from_source && (!failure_may_pass(err) || hangs))) {
 		blob_drop_copy(task, blob, (size_t)(target - blob->copies));
 	}
 }
@@ -247,6 +308,12 @@ static pt_err go_on_mending(struct mend_job *mend, struct blob *blob)
 	TRY(err);
 	target->ids = mend->ids;
 	target->state = COPY_OK;
+	if (target->cold) {
+		target->locator = mend->upload.locator;
+	} else if (mend->is_awaited && blob_has_cold_copy(blob, COPY_OK)) {
+		blob->used_ms = task_wall_ms(&mend->base.job.task); /* Lest it go again unread. */
+		core_notify(mend->base.job.task.core, file_topic(blob->file));
+	}
 	blob->flags &= ~BLOB_MENDING;
 	blob_put(&mend->base.job.task, blob);
 	mend->mending = false;
@@ -257,10 +324,25 @@ static pt_err check_counted_copies(struct mend_job *mend, struct blob *blob, uns
 {
 	struct job *job = &mend->base.job;
 	unsigned misshapen = 0;
-	if (blob->generation != mend->generation || blob->length != mend->length)
+	if (blob->generation != mend->generation || blob->length != mend->length) {
 		calls_clear(&mend->base.calls);
+		mend->verification = (struct verification){ 0 };
+	}
 	mend->generation = blob->generation;
 	mend->length = blob->length;
+	for (size_t i = 0; i < blob->copy_count; i++) {
+		if (!(counted & 1U << i) || !blob->copies[i].cold)
+			continue;
+		pt_err err = verify(mend, blob, &blob->copies[i]);
+		if (err == PT_WAIT || failure_may_pass(err))
+			return err;
+		if (err != PT_OK) {
+			copy_report_damage(&job->task, blob, i, "cannot be read");
+			copies_distrust(&job->task, blob, 1U << i, true);
+			return err;
+		}
+		counted &= ~(1U << i);
+	}
 	TRY(copies_measure(&mend->base, blob, counted, &misshapen));
 	if (!misshapen)
 		return PT_OK;
@@ -290,7 +372,7 @@ bool blob_has_heir_only(const struct mds *mds, const struct blob *blob)
 	for (size_t i = 0; i < blob_current_copies(blob); i++) {
 		const struct placement_server *server =
 			fleet_member(mds->fleet, blob->copies[i].server);
-		if (blob->copies[i].state == COPY_OK && !server->lost)
+		if (blob->copies[i].state == COPY_OK && (!server->lost || server->cold))
 			return false;
 		has_heir |= server->up;
 	}
@@ -318,7 +400,12 @@ static pt_err take_next_step(struct mend_job *mend, struct blob *blob, bool *has
 	}
 	if (plan.action == PLAN_ADD) {
 		pool_add_copy(mds->fleet, task, blob, plan.server->id)->state = COPY_STALE;
+		if (plan.server->cold)
+			begin_mending(mend, blob, blob->copy_count - 1);
 		blob_put(task, blob);
+	} else if (plan.action == PLAN_MEND && blob->copies[plan.copy].cold) {
+		/* Each upload has a new name, which no late call of an earlier one can reach. */
+		blob_drop_copy(task, blob, plan.copy);
 	} else if (plan.action == PLAN_MEND) {
 		begin_mending(mend, blob, plan.copy);
 	} else if (plan.action == PLAN_DROP) {
@@ -400,6 +487,7 @@ static pt_err mend_blob(struct job *job)
 		if (map_get(&mds->mends, MAP_KEY(blob.id)))
 			return PT_OK;
 		mend->blob = blob.id;
+		mend->is_awaited = job->kind == JOB_STAGE_BLOB;
 		mend->holds_writers = blob.insisted && job->failures;
 		map_put(&mds->mends, MAP_KEY(blob.id), mend);
 	}
@@ -420,12 +508,22 @@ static void release_mend(struct job *job)
 {
 	step_aside(CONTAINER_OF(job, struct mend_job, base.job));
 	calling_job_release(job);
+	upload_reset(&CONTAINER_OF(job, struct mend_job, base.job)->upload);
 }
 
 const struct job_class mend_blob_job = {
 	.name = "repair blob",
 	.size = sizeof(struct mend_job),
 	.max_running = 8,
+	.max_delay_ms = 10000,
+	.step = mend_blob,
+	.release = release_mend,
+};
+
+const struct job_class stage_blob_job = {
+	.name = "bring blob back",
+	.size = sizeof(struct mend_job),
+	.max_running = 16,
 	.max_delay_ms = 10000,
 	.step = mend_blob,
 	.release = release_mend,

@@ -33,9 +33,13 @@ bool blob_holds_writer(const struct mds *mds, uint64_t blob);
 /* For a writer that has to wait for another copy. Returns false if none is to be made. */
 bool blob_hurry(const struct mds *mds, struct task *task, const struct blob *blob);
 
+/* For a reader that waits for a copy from a store: has one made ahead of all moving, and with no
+ * limit on bandwidth. The blob's file is notified when it is there. */
+void blob_hurry_staging(const struct mds *mds, struct task *task, const struct blob *blob);
+
 /* Notes a read or a write, for objectives by age. It may store the blob. */
 void blob_note_use(struct task *task, const struct inode *inode, struct blob *blob);
 
-/* Their context is the mds. They do the same, for blobs with too few sound copies and for
- * the others, so that moving does not hold up repair. */
-extern const struct job_class mend_blob_job, move_blob_job;
+/* Their context is the mds. They do the same, for blobs with too few sound copies, for those
+ * that a reader awaits and for the others, so that none of these holds up another. */
+extern const struct job_class mend_blob_job, stage_blob_job, move_blob_job;

@@ -128,7 +128,7 @@ size_t mirrors_for_reading(const struct fleet *fleet, const struct blob *blob,
 	for (enum rank rank = 0; rank < (listed ? RANK_AWAY : RANK_COUNT); rank++)
 		for (size_t i = 0; i < count; i++) {
 			const struct copy *copy = &blob->copies[(first + i) % count];
-			if (rank_of(fleet, copy, client) != rank)
+			if (copy->cold || rank_of(fleet, copy, client) != rank)
 				continue;
 			mirrors[listed] = *copy;
 			mirrors[listed++].ids = fleet_reader_ids(fleet, copy->ids);

@@ -1,5 +1,6 @@
 #include "mds/ops/objectives.h"
 
+#include "mds/core/format.h"
 #include "mds/core/tables.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/steward.h"
@@ -34,8 +35,11 @@ pt_err admin_objective_set(struct request *request, struct volume *volume, struc
 	struct objective merged = *given, own;
 	TRY(check_live(inode, error));
 	if (!given->fields)
-		return error_set(error, PT_ERR_INVALID,
-				 "give at least one of copies, spread, on, write and after");
+		return error_set(
+			error, PT_ERR_INVALID,
+			"give at least one of copies, spread, on, write, after and snapshots");
+	if (given->fields & OBJECTIVE_SNAPSHOTS)
+		TRY(format_require(task->core, FORMAT_GUARDS, "a place for snapshots", error));
 	if (given->fields & OBJECTIVE_COPIES &&
 	    (given->copies < 1 || given->copies > BLOB_MAX_WANTED_COPIES))
 		return error_set(error, PT_ERR_INVALID, "the number of copies must be from 1 to %d",
@@ -52,7 +56,7 @@ pt_err admin_objective_set(struct request *request, struct volume *volume, struc
 	volume_put(task, volume);
 	if (!trial) {
 		survey_afresh(task, true);
-		steward_note_aging(request->mds, merged.after_ms);
+		steward_note_aging(request->mds, task, &merged);
 	}
 	return PT_OK;
 }

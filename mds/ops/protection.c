@@ -1,6 +1,7 @@
 #include "mds/ops/protection.h"
 
 #include "mds/blobs/pool.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/steward.h"
 
 enum protection blob_protection(const struct mds *mds, struct task *task, const struct blob *blob,
@@ -93,10 +94,12 @@ enum prefetch blob_prefetch(const struct mds *mds, struct task *task, struct blo
 {
 	struct assessment assessment;
 	bool begun = false;
+	if (blob_has_cold_copy(blob, COPY_OK))
+		blob_keep_staged(task, blob);
 	for (const struct copy *copy = blob->copies; copy < blob->copies + blob->copy_count;
 	     copy++) {
 		const struct placement_server *server = fleet_member(mds->fleet, copy->server);
-		if (!placement_has_label(server, on) || !server->up)
+		if (!placement_has_label(server, on) || !server->up || server->cold)
 			continue;
 		if (copy->state == COPY_OK)
 			return PREFETCH_THERE;

@@ -1,5 +1,6 @@
 #include "mds/ops/scrub.h"
 
+#include "mds/blobs/object.h"
 #include "mds/blobs/pool.h"
 #include "mds/blobs/transfer.h"
 #include "mds/core/row.h"
@@ -60,6 +61,8 @@ pt_err admin_scrub_start(struct task *task, bool repair, struct error *error)
 struct inspection {
 	struct blob blob;
 	bool measured;
+	size_t verified; /* How many copies are through that, or are not cold. */
+	struct verification verification;
 	unsigned misshapen; /* Gone, or of another length. */
 	unsigned unreadable;
 	unsigned agrees_with[BLOB_MAX_COPIES]; /* Each is set only for the first of its kind. */
@@ -102,6 +105,25 @@ static pt_err compare_pair(struct scrub_job *work)
 	return PT_OK;
 }
 
+/* An object has checksums, so it needs no other copy to show its damage. */
+static pt_err verify_if_cold(struct scrub_job *work, size_t copy)
+{
+	struct inspection *now = &work->now;
+	struct task *task = &work->base.job.task;
+	struct mds *mds = work->base.job.context;
+	if (!now->blob.copies[copy].cold || !is_open_question(now, copy))
+		return PT_OK;
+	now->transfer.budget_ms = &mds->moving_budget_ms;
+	now->transfer.bytes_per_second = setting_get(task, SETTING_MOVE_BANDWIDTH);
+	pt_err err = object_verify(&now->verification, &now->transfer, &work->base.calls,
+				   mds->fleet, task, &now->blob, &now->blob.copies[copy]);
+	if (err == PT_WAIT || failure_may_pass(err))
+		return err;
+	now->unreadable |= (err != PT_OK) << copy;
+	now->verification = (struct verification){ 0 };
+	return PT_OK;
+}
+
 /* Sorts the copies into kinds with equal contents. */
 static pt_err inspect(struct scrub_job *work)
 {
@@ -110,6 +132,8 @@ static pt_err inspect(struct scrub_job *work)
 	if (!now->measured)
 		TRY(copies_measure(&work->base, &now->blob, (1U << count) - 1, &now->misshapen));
 	now->measured = true;
+	for (; now->verified < count; now->verified++)
+		TRY(verify_if_cold(work, now->verified));
 	for (; now->first < count; now->first++, now->second = 0) {
 		for (now->second = MAX(now->second, now->first + 1); now->second < count;
 		     now->second++)
@@ -121,10 +145,15 @@ static pt_err inspect(struct scrub_job *work)
 	return PT_OK;
 }
 
-/* The largest kind, and of equals the first. */
+/* The kind of an object that has passed its checks. Else the largest, and of equals the first. */
 static unsigned trusted_copies(const struct inspection *now)
 {
-	unsigned best = 0;
+	unsigned best = 0, cold = 0;
+	for (size_t i = 0; i < now->blob.copy_count; i++)
+		cold |= now->blob.copies[i].cold << i;
+	for (size_t i = 0; i < BLOB_MAX_COPIES; i++)
+		if (now->agrees_with[i] & cold)
+			return now->agrees_with[i];
 	for (size_t i = 0; i < BLOB_MAX_COPIES; i++)
 		if (__builtin_popcount(now->agrees_with[i]) > __builtin_popcount(best))
 			best = now->agrees_with[i];

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/log.h"
+#include "mds/blobs/object.h"
 #include "mds/blobs/pool.h"
 #include "mds/core/events.h"
 #include "mds/fs/path.h"
@@ -24,6 +25,12 @@ struct tend_job {
 	uint64_t generation;
 	uint64_t length;
 	struct engine_ids ids[BLOB_MAX_COPIES];
+	struct calls object_calls;
+	struct object_check {
+		struct verification verification;
+		bool is_over;
+		pt_err err;
+	} objects[BLOB_MAX_COPIES];
 };
 
 /* Rebuilt from the calls' results in each step. */
@@ -84,19 +91,49 @@ static pt_err choose_survivors(struct attempt *attempt)
 	return attempt->first < attempt->count ? PT_OK : attempt->copies[0].err;
 }
 
+/* No layout names an object, so there is nothing to fence, and a store that is slow or down holds
+ * nobody up. But it is read back if it is under suspicion, or would replace all the others. */
+static pt_err check_objects(struct attempt *attempt)
+{
+	const struct blob *blob = &attempt->blob;
+	bool has_other = false, has_survivor = false;
+	for (size_t i = 0; i < attempt->count; i++) {
+		has_other |= !blob->copies[i].cold;
+		has_survivor |= !blob->copies[i].cold && attempt->copies[i].err == PT_OK;
+	}
+	for (size_t i = 0; i < attempt->count; i++) {
+		struct object_check *check = &attempt->tend->objects[i];
+		if (!blob->copies[i].cold)
+			continue;
+		if (!check->is_over && (blob->suspect || (has_other && !has_survivor)))
+			check->err = object_verify(&check->verification, NULL,
+						   &attempt->tend->object_calls, attempt->fleet,
+						   attempt->task, blob, &blob->copies[i]);
+		if (check->err == PT_WAIT)
+			return PT_WAIT;
+		check->is_over = true;
+		attempt->copies[i].err = check->err;
+		attempt->copies[i].fenced.size = blob->length;
+	}
+	return PT_OK;
+}
+
 static pt_err fence_copies(struct attempt *attempt)
 {
 	const struct blob *blob = &attempt->blob;
 	bool resizing = blob->flags & BLOB_RESIZING, answered = true;
 	uint64_t least = resizing ? MIN(blob->length, blob->wanted_length) : blob->length;
 	for (size_t i = 0; i < attempt->count; i++) {
+		if (blob->copies[i].cold)
+			continue;
 		answered &= call_copy(attempt, i, ENGINE_FENCE);
 		attempt->copies[i].fenced = attempt->copies[i].last;
 		/* It has lost durable bytes, and extending it would turn them into zeros. */
 		if (attempt->copies[i].err == PT_OK && attempt->copies[i].fenced.size < least)
 			attempt->copies[i].err = PT_ERR_CORRUPT;
 	}
-	return answered ? choose_survivors(attempt) : PT_WAIT;
+	TRY(answered ? check_objects(attempt) : PT_WAIT);
+	return choose_survivors(attempt);
 }
 
 static uint64_t choose_length(const struct attempt *attempt, const struct inode *inode)
@@ -154,8 +191,8 @@ static bool record_fence(struct attempt *attempt)
 			any_stale = true;
 		} else if (i == attempt->first) {
 			copy_promote(attempt->task, blob, i);
-		} else if (attempt->copies[i].fenced.size !=
-			   attempt->copies[attempt->first].fenced.size) {
+		} else if (!copy->cold && attempt->copies[i].fenced.size !=
+						  attempt->copies[attempt->first].fenced.size) {
 			copy->state = COPY_UNVERIFIED;
 		}
 	}
@@ -181,6 +218,7 @@ static void record(struct attempt *attempt, struct inode *inode)
 		blob->seen_mtime_ns = attempt->copies[attempt->first].last.mtime_ns;
 	bool any_stale = attempt->fencing && record_fence(attempt);
 	blob->length = attempt->tend->length;
+	blob->suspect = false;
 	blob->flags = was_unsettled && !settles ? BLOB_UNSETTLED : 0;
 	blob_put(task, blob);
 
@@ -202,6 +240,8 @@ static void begin(struct attempt *attempt)
 {
 	struct tend_job *tend = attempt->tend;
 	calls_clear(&tend->base.calls);
+	calls_clear(&tend->object_calls);
+	memset(tend->objects, 0, sizeof(tend->objects));
 	tend->begun = true;
 	tend->has_length = false;
 	tend->generation = attempt->blob.generation;
@@ -269,11 +309,17 @@ static pt_err tend_blob(struct job *job)
 	return err;
 }
 
+static void release_tend(struct job *job)
+{
+	calls_clear(&CONTAINER_OF(job, struct tend_job, base.job)->object_calls);
+	calling_job_release(job);
+}
+
 const struct job_class tend_blob_job = {
 	.name = "fence or resize blob",
 	.size = sizeof(struct tend_job),
 	.max_running = 1024,
 	.max_delay_ms = 1000,
 	.step = tend_blob,
-	.release = calling_job_release,
+	.release = release_tend,
 };

@@ -119,7 +119,7 @@ static void look_at(struct steward *steward, const struct placement_server *serv
 	struct pace *pace = pace_of(steward, server->id);
 	bool holds = usage.copies > usage.dead_copies, away = !server->up || server->resting;
 	judge_silence(steward, server);
-	if (away && holds && !pace->recalled)
+	if (away && holds && !pace->recalled && !server->cold)
 		job_add(task, JOB_RECALL_SERVER, (struct job_subject){ .first = server->id }, 0);
 	pace->recalled = away;
 	if (!usage.copies && fleet_health(steward->mds->fleet, server->id).given_up)
@@ -193,8 +193,10 @@ void steward_wake(struct mds *mds)
 	task_wake(&mds->steward->task);
 }
 
-void steward_note_aging(struct mds *mds, uint64_t after_ms)
+void steward_note_aging(struct mds *mds, struct task *task, const struct objective *objective)
 {
-	if (after_ms)
-		mds->steward->round_ms = MIN(mds->steward->round_ms, MAX(after_ms / 4, TICK_MS));
+	uint64_t after_ms = objective->after_ms ? objective->after_ms : UINT64_MAX;
+	if (objective->snapshots.key[0] || label_is_cold(mds->fleet, &objective->on))
+		after_ms = MIN(after_ms, setting_get(task, SETTING_COLD_IDLE));
+	mds->steward->round_ms = MIN(mds->steward->round_ms, MAX(after_ms / 4, TICK_MS));
 }

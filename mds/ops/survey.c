@@ -129,7 +129,7 @@ static void look_at(struct survey *survey, struct blob *blob)
 	struct assessment assessment;
 	const struct plan *plan = &assessment.plan;
 	blob_assess(mds, task, blob, &assessment);
-	steward_note_aging(mds, assessment.objective.after_ms);
+	steward_note_aging(mds, task, &assessment.objective);
 	if (blob->wanted_copies != assessment.goal.copies) {
 		blob->wanted_copies = assessment.goal.copies;
 		blob_put(task, blob);

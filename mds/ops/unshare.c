@@ -64,7 +64,8 @@ static pt_err adopt(struct task *task, const struct inode *inode, struct blob *b
 pt_err segment_unshare(struct task *task, const struct inode *inode, struct blob *blob)
 {
 	struct unsharing unsharing;
-	if ((blob->flags & BLOB_CHANGING) || segment_is_private(task, inode, blob))
+	if ((blob->flags & BLOB_CHANGING) ||
+	    (segment_is_private(task, inode, blob) && !blob_has_cold_copy(blob, COPY_STALE)))
 		return adopt(task, inode, blob);
 	if (!get(task, inode->id, blob->offset, &unsharing)) {
 		blob_reference(task, blob->id);

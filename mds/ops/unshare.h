@@ -5,7 +5,7 @@
 #include "mds/fs/segment.h"
 
 /* Waits until the segment's blob is this file's alone, and so may change in place. A job first
- * copies one that is shared. PT_ERR_NO_SPACE or PT_ERR_IO if that has just failed. */
+ * copies one that is shared or cold. PT_ERR_NO_SPACE or PT_ERR_IO if that has just failed. */
 pt_err segment_unshare(struct task *task, const struct inode *inode, struct blob *blob);
 /* Meanwhile no layout may be granted there. */
 bool segment_is_unsharing(struct task *task, struct file_id file, uint64_t start);

@@ -33,6 +33,7 @@ fuzzer(data_server 500 pt_data_server)
 fuzzer(peer 3000)
 fuzzer(replies 5000)
 fuzzer(rpc 5000)
+fuzzer(s3 1000 pt_s3)
 fuzzer(stored 200)
 fuzzer(tls 200)
 

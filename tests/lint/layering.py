@@ -13,6 +13,7 @@ INDEPENDENT = {"kv", "raft", "layouts", "dataplane"}
 UNSIMULATED = (
     "common/", "cli/", "dataplane/server/", "client/api", "mds/main.c", "mds/config",
     "mds/control/http", "mds/daemon", "mds/recover", "mds/ha/", "dataplane/plugin/",
+    "dataplane/s3/",
 )
 OUTSIDE_CALL = re.compile(
     r"(?<![\w.])(?<!->)(time|clock|clock_gettime|gettimeofday|u?sleep|nanosleep|s?rand|s?random"

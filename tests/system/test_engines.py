@@ -57,7 +57,7 @@ def test_the_suite_catches_an_engine_that_does_not_fence(build, conform):
 def test_a_plugin_is_loaded_and_listed(example, make_cluster, tmp_path):
     cluster = with_settings(make_cluster(nodes=1, data_servers=0), engine=example)
     assert [(each["name"], each["plugin"]) for each in cluster.json("engine", "list")] == [
-        ("pontoon", None), ("nfs", None), ("dir", str(example))]
+        ("pontoon", None), ("nfs", None), ("s3", None), ("dir", str(example))]
     assert "built in" in cluster.run("engine", "list").stdout
     assert "no address at which clients" in cluster.fails("ds", "add", "d", f"dir://{tmp_path}")
     assert "No such file" in cluster.fails("ds", "add", "d", f"dir://{tmp_path}/absent")

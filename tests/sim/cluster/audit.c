@@ -4,6 +4,7 @@
 #include "mds/core/row.h"
 #include "mds/fs/quota.h"
 #include "mds/fs/segment.h"
+#include "tests/sim/cluster/store.h"
 
 enum { KV_LIVE_ROWS = 3, KV_HISTORY_ROWS = 4, JOB_TEXT_SIZE = 128 };
 
@@ -121,6 +122,7 @@ struct recount {
 	struct server_usage usage[DATA_SERVERS];
 	uint64_t pool_files[DATA_SERVERS];
 	uint64_t references, segments, copies;
+	struct server_usage store_usage;
 };
 
 static size_t server_index(uint64_t id)
@@ -160,7 +162,9 @@ static void check_copies(struct recount *recount, const struct blob *blob)
 {
 	struct buf first = { 0 }, other = { 0 };
 	for (size_t i = 0; i < blob->copy_count; i++) {
-		const struct data_file *file = claim_file(recount, &blob->copies[i]);
+		bool is_cold = blob->copies[i].cold;
+		const struct data_file *file = is_cold ? store_object(&blob->copies[i])
+						       : claim_file(recount, &blob->copies[i]);
 		CHECK(file->stat.size == blob->length && !file->unsynced,
 		      "data file %s has %" PRIu64 " bytes%s, and its settled blob %" PRIu64,
 		      file->name, file->stat.size, file->unsynced ? ", not all synced" : "",
@@ -169,7 +173,9 @@ static void check_copies(struct recount *recount, const struct blob *blob)
 		data_file_read(file, blob->offset, blob->end - blob->offset, i ? &other : &first);
 		CHECK(i == 0 || slice_equal(buf_slice(&first), buf_slice(&other)),
 		      "data file %s is ok, and differs from its mirror", file->name);
-		struct server_usage *usage = &recount->usage[server_index(blob->copies[i].server)];
+		struct server_usage *usage =
+			is_cold ? &recount->store_usage
+				: &recount->usage[server_index(blob->copies[i].server)];
 		usage->copies++;
 		usage->cached_copies += blob->copies[i].purpose == COPY_CACHED;
 		usage->bytes += first.len;
@@ -261,8 +267,12 @@ static void check_server(struct task *task, struct slice key, struct slice value
 {
 	struct recount *recount = arg;
 	uint64_t id = key_part(key, 0);
-	size_t i = server_index(id);
 	struct server_usage usage = server_usage_get(task, id);
+	if (id == cluster.store_id) {
+		store_audit(&usage, &recount->store_usage);
+		return;
+	}
+	size_t i = server_index(id);
 	CHECK(memcmp(&usage, &recount->usage[i], sizeof(usage)) == 0,
 	      "the totals of data server %zu differ from a recount", i + 1);
 	CHECK(pool_ready_files(task, id) == recount->pool_files[i] && recount->pool_files[i] > 0,
@@ -348,7 +358,8 @@ void audit_cluster(void)
 	visit_table(TABLE_VOLUME, count_volume, &recount);
 	visit_table(KV_LIVE_ROWS, count_stored_segment, &recount);
 	visit_table(KV_HISTORY_ROWS, count_stored_segment, &recount);
-	INVARIANT(visit_table(TABLE_SERVER, check_server, &recount) == DATA_SERVERS);
+	INVARIANT(visit_table(TABLE_SERVER, check_server, &recount) ==
+		  (size_t)DATA_SERVERS + (cluster.store_id != 0));
 	CHECK(recount.references == recount.segments, "blobs' counts differ from the segments");
 	CHECK(recount.copies == audit_count_rows(TABLE_SERVER_BLOB),
 	      "the index of blobs by data server differs from their copies");

@@ -11,6 +11,7 @@
 #include "mds/ops/admin.h"
 #include "mds/ops/enrol.h"
 #include "tests/sim/cluster/fiber.h"
+#include "tests/sim/cluster/store.h"
 #include "tests/sim/store/sim_store.h"
 
 #define PEER_PORT 7000
@@ -317,6 +318,7 @@ void cluster_heal(void)
 			data_server_restart(server);
 		data_server_release(server);
 	}
+	store_heal();
 }
 
 struct setup {
@@ -399,6 +401,8 @@ void cluster_start(struct cluster_shape shape)
 	cluster.engine = sim_engine(cluster.world);
 	cluster.engines[0] = &cluster.engine;
 	cluster.engines[1] = &nfs3_stock_engine; /* For filer.h. */
+	cluster.store_engine = store_engine(cluster.world);
+	cluster.engines[2] = &cluster.store_engine;
 	for (size_t i = 0; i < DATA_SERVERS; i++) {
 		data_server_init(&cluster.data_servers[i], cluster.world, host_new("ds", 1, i + 1));
 		cluster.data_servers[i].copies_locally = (shape.seed >> i) & 1;
@@ -425,6 +429,8 @@ void cluster_free(void)
 			close_node(&cluster.nodes[i]);
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		data_server_destroy(&cluster.data_servers[i]);
+	if (cluster.store.host)
+		data_server_destroy(&cluster.store);
 	while (map_pop(&cluster.leaders))
 		continue;
 	watch_events(0);

@@ -45,8 +45,10 @@ struct sim_cluster {
 	struct member founders[MAX_NODES], members[MAX_NODES];
 	struct data_server data_servers[DATA_SERVERS];
 	uint64_t data_server_ids[DATA_SERVERS];
-	struct engine engine;
-	const struct engine *engines[3];
+	struct data_server store; /* It has no host until store_add. */
+	uint64_t store_id;
+	struct engine engine, store_engine;
+	const struct engine *engines[4];
 	struct map leaders; /* term -> struct mds_host */
 	uint64_t newest_term;
 	uint64_t ticks;

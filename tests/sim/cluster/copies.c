@@ -137,7 +137,7 @@ static void check_mirrors(struct task *task, void *arg)
 	      error.message);
 	image->has_unverified = false;
 	for (struct blob blob = { .end = 0 }; segment_next(task, &inode, blob.end, &blob);) {
-		for (size_t i = 0; i < blob_ok_copies(&blob); i++)
+		for (size_t i = 0; i < blob_ok_copies(&blob) && !blob.copies[i].cold; i++)
 			check_mirror(image, &blob, &blob.copies[i]);
 		image->has_unverified |= blob_ok_copies(&blob) < blob_current_copies(&blob);
 	}

@@ -12,6 +12,8 @@ struct data_file {
 	uint64_t serial;   /* Rises with each new file, and is its place in a listing. */
 	bool created_late; /* After the metadata server had waited for it, and removed the name. */
 
+	bool damaged; /* An object that fails its checksums. */
+
 	uint64_t durable_size;
 	uint8_t **pages;
 	size_t page_count;

@@ -8,6 +8,7 @@
 #include "rpc/conn.h"
 #include "rpc/nfs3.h"
 #include "tests/sim/cluster/engine_wire.h"
+#include "tests/sim/cluster/store.h"
 
 /* The metadata server waits 5 s for a CREATE, by wall clocks that differ a little. */
 #define LATE_CREATE_US 4500000
@@ -148,6 +149,11 @@ static struct engine_result execute(const struct data_call *call, struct buf *da
 	struct data_server *server = call->server;
 	const struct engine_request *request = &call->request;
 	struct engine_result result = { .verifier = server->verifier, .space = server->space };
+	if (server->is_store && !is_part_of_a_probe(request) && request->op != ENGINE_LIST) {
+		bool is_late = server->clocks_have_jumped ||
+			       sim_world_now_us(server->world) - call->sent_us > LATE_CREATE_US;
+		return store_execute(server, request, is_late, data);
+	}
 	if (server->full)
 		result.space.free_bytes = 0;
 	struct slice name = slice_of_text(request->name);
@@ -173,9 +179,10 @@ static struct engine_result execute(const struct data_call *call, struct buf *da
 
 static void log_call(const struct data_call *call, const struct engine_result *result)
 {
-	static const char *const names[] = { "probe",	 "create", "remove", "fence",
-					     "truncate", "stat",   "read",   "write",
-					     "commit",	 "list",   "copy",   "lookup" };
+	static const char *const names[] = { "probe", "create", "remove", "fence",    "truncate",
+					     "stat",  "read",	"write",  "commit",   "list",
+					     "copy",  "lookup", "browse", "describe", "put",
+					     "begin", "part",	"end",	  "verify" };
 	const struct engine_request *request = &call->request;
 	if (request->op != ENGINE_PROBE && !is_part_of_a_probe(request))
 		log_debug("data file %s: %s%s at %" PRIu64 "+%zu as %u: %s, size %" PRIu64,
@@ -368,6 +375,8 @@ void data_server_wipe(struct data_server *server)
 	while (map_pop(&server->removed_early))
 		continue;
 	for (struct data_file *file; (file = map_pop(&server->files));)
+		data_file_free(file);
+	for (struct data_file *file; (file = map_pop(&server->uploads));)
 		data_file_free(file);
 	for (struct data_file *file; (file = map_pop(&server->markers));)
 		data_file_free(file);

@@ -20,12 +20,15 @@ struct data_server {
 	struct map markers;	  /* Apart, so that `files` has only data files. */
 	struct map removed_early; /* Names whose REMOVE found no file. */
 	bool was_wiped;
+	bool is_store;	     /* See store.h. */
+	struct map uploads;  /* Of a store, by name. */
 	bool copies_locally; /* Or else ENGINE_COPY is unsupported. */
 
 	/* Faults, which the test sets. A late call takes effect even if its caller has gone. */
 	bool full;		 /* Writes and copies find no space, and probes report none. */
 	bool clocks_have_jumped; /* So that a REMOVE may not wait for a late CREATE. */
 	unsigned lost_percent, lost_reply_percent, late_percent;
+	unsigned damage_percent; /* Of a store's new objects. */
 	uint64_t max_late_ms;
 	unsigned ops_to_hold;	   /* OP_BITs: these calls wait for data_server_release. */
 	unsigned ops_to_fail;	   /* These give an I/O error. */

@@ -176,7 +176,7 @@ static pt_err open_link(void *context, struct env *env, const char *url, void **
 			struct error *error)
 {
 	struct address address;
-	if (!address_parse(url + strlen("sim://"), DATA_SERVER_PORT, &address))
+	if (!address_parse(strstr(url, "://") + 3, DATA_SERVER_PORT, &address))
 		return error_set(error, PT_ERR_INVALID, "%s holds no address", url);
 	struct engine_link *link = mem_alloc(sizeof(*link));
 	*link = (struct engine_link){ .world = context, .env = env, .address = address };

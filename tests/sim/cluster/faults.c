@@ -139,6 +139,7 @@ static void jump_wall_clock(void)
 	clocks_differ = true;
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		cluster.data_servers[i].clocks_have_jumped = true;
+	cluster.store.clocks_have_jumped = true;
 }
 
 /* To the latest time that any has shown, or a job could be due minutes from now. */

@@ -87,7 +87,7 @@ unsigned holders_of(const char *path)
 {
 	struct blob blob = blob_at(path, 0);
 	unsigned holders = 0;
-	for (size_t i = 0; i < blob_ok_copies(&blob); i++)
+	for (size_t i = 0; i < blob_ok_copies(&blob) && !blob.copies[i].cold; i++)
 		holders |= 1U << server_of(&blob.copies[i]);
 	return holders;
 }

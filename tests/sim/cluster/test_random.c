@@ -28,11 +28,12 @@ static const struct {
 	const char *judges;
 	uint64_t least; /* For each seed, on average. */
 } workloads[] = {
-	{ &names_workload, "names", 30 },  { &data_workload, "reads", 30 },
-	{ &locks_workload, "locks", 30 },  { &copies_workload, "copies", 5 },
-	{ &moves_workload, "moves", 1 },   { &attributes_workload, "attributes", 5 },
-	{ &visits_workload, "visits", 2 }, { &volumes_workload, "volumes", 1 },
-	{ &upkeep_workload, "chores", 1 }, { &imports_workload, "imported names", 3 },
+	{ &names_workload, "names", 30 },	{ &data_workload, "reads", 30 },
+	{ &locks_workload, "locks", 30 },	{ &copies_workload, "copies", 5 },
+	{ &moves_workload, "moves", 1 },	{ &attributes_workload, "attributes", 5 },
+	{ &visits_workload, "visits", 2 },	{ &volumes_workload, "volumes", 1 },
+	{ &upkeep_workload, "chores", 1 },	{ &imports_workload, "imported names", 3 },
+	{ &tiering_workload, "cold reads", 0 },
 };
 
 struct totals {
