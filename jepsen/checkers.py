@@ -191,3 +191,14 @@ def clones(ops: list[Op]) -> list[str]:
             elif op.f == "read" and any(view != members[op.value] for view in op.result):
                 problems.append(f"{op}; it should hold {members[op.value]}")
     return problems
+
+
+def tiering(ops: list[Op]) -> list[str]:
+    """One process at a time uses a file, so each read is of its last write."""
+    problems, written = [], {}
+    for op in ops:
+        if op.f.endswith("write"):
+            written[op.key] = op.value
+        elif op.type == OK and any(tokens != [written[op.key]] for tokens in op.result):
+            problems.append(f"{op} is not the last write, {written[op.key]}")
+    return problems

@@ -22,6 +22,7 @@ from typing import Any, Callable
 from cluster import FAULT
 from disks import EXT4_IOC_SHUTDOWN, MIB, Disk, Mounts
 from network import CLIENT, FLOATING, inside, ip
+from s3 import Store
 
 from .history import History
 
@@ -201,6 +202,7 @@ class Cluster:
         self.is_broken = False  # A server has ended by itself.
         self.is_closed = False
         self.machines: list[Machine] = []
+        self.store: Store | None = None  # For the workload that tiers.
         self._news = threading.Condition()
         # Servers die with the thread that started them, so that must outlive them.
         self.parent = ThreadPoolExecutor(1)
@@ -318,6 +320,8 @@ class Cluster:
         self.is_closed = True
         self._janitor.communicate()
         kill(*self.machines)
+        if self.store:
+            self.store.close()
         for machine in self.machines:
             os.close(machine.namespace)
         self.parent.shutdown()

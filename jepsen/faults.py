@@ -24,6 +24,7 @@ STALLED_LEADER_S = 5  # It hands over after 3.
 STALE_AFTER_S = 7.5  # Writers give up a mirror after 5, once a probe has missed it.
 # Idempotency keys last an hour by the wall clock, so two clocks must not differ by as much.
 MAX_JUMP_S = 1500
+MAX_JUMP_WITH_S3_S = 800  # It refuses calls that are dated 15 minutes off.
 
 Rule = tuple[str, str]
 
@@ -387,6 +388,19 @@ def ds_loss(lane: Lane) -> None:
                             NOT_LISTENING)
 
 
+def s3_outage(lane: Lane) -> None:
+    if not (store := lane.cluster.store):
+        return
+    with lane.striking() as op:
+        op.value.append(way := lane.random.choice(["killed", "frozen"]))
+        store.kill() if way == "killed" else store.signal(signal.SIGSTOP)
+        lane.outage()
+        if way == "killed":
+            lane.cluster.parent.submit(store.start).result()
+        else:
+            store.signal(signal.SIGCONT)
+
+
 def client_partition(lane: Lane) -> None:
     with _cut(lane, [lane.leader], from_clients(lane.leader)):
         lane.sleep(0.2, 1)
@@ -402,9 +416,10 @@ def packet_loss(lane: Lane) -> None:
 
 def clock_jump(lane: Lane) -> None:
     """Every node's wall clock jumps, each by its own amount, and stays so."""
+    reach = MAX_JUMP_WITH_S3_S if lane.cluster.store else MAX_JUMP_S
     with lane.striking(*(nodes := lane.cluster.nodes)) as op:
         for node in nodes:
-            op.value.append(lane.random.choice([-1, 1]) * int(MAX_JUMP_S ** lane.random.random()))
+            op.value.append(lane.random.choice([-1, 1]) * int(reach ** lane.random.random()))
             node.set_clock(op.value[-1])
         lane.sleep(1, 1)  # libfaketime looks once a second.
 
@@ -438,6 +453,7 @@ FAULTS = {
     "ds-full-disk": Fault(DATA, ds_full_disk),
     "ds-stalled-disk": Fault(DATA, ds_stalled_disk),
     "ds-loss": Fault(DATA, ds_loss),
+    "s3-outage": Fault(DATA, s3_outage),
     "client-partition": Fault(AMBIENT, client_partition),
     "packet-loss": Fault(AMBIENT, packet_loss),
     "clock": Fault(AMBIENT, clock_jump, 2),

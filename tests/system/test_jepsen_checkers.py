@@ -41,6 +41,7 @@ FAMILY = [("write", ["k", 0, 1]), ("clone", ["k", "c"]), ("write", ["k", 1, 2]),
           ("write", ["c", 2, 3])]
 
 GOOD = {
+    "tiering: the last write": in_turn(("write", 1), ("cold write", 2), ("cold read", None, [[2]])),
     "namespace: links and renames": in_turn(
         CREATE, ("link", ["b", 1], "OK"), ("rename", ["a", "b"], "OK"), ("lookup", ["a"], 1),
         ("remove", ["a"], "OK"), ("rename", ["b", "c"], "OK"), ("list", None, ["c"]),
@@ -76,6 +77,7 @@ GOOD = {
 }
 
 BAD = {
+    "tiering: an old object": in_turn(("write", 1), ("cold write", 2), ("cold read", None, [[1]])),
     "namespace: a lost create": in_turn(CREATE, ("lookup", ["a"], "NOENT")),
     "namespace: two creates win": [op(0, 9, *CREATE), op(0, 9, "create", ["a", 2], "OK")],
     "namespace: a create ran twice": in_turn(("create", ["a", 1], "EXIST")),
