@@ -220,11 +220,11 @@ static void print_server(const json_t *server)
 	json_object_foreach(labels, key, value)
 		printf(" %s=%s", key, json_string_value(value));
 	puts(json_object_size(labels) ? "" : " -");
-	printf("Space      %s used, %s free of %s\n",
-	       format_size(field_number(server, "used_bytes")).text,
-	       format_size(field_number(server, "free_bytes")).text,
-	       format_size(field_number(server, "total_bytes")).text);
-	printf("Copies     %" PRIu64 ": %" PRIu64 " stale, %" PRIu64 " unverified, %" PRIu64
+	printf("Space      %s used", format_size(field_number(server, "used_bytes")).text);
+	if (!json_is_true(json_object_get(server, "object_store")))
+		printf(", %s free of %s", format_size(field_number(server, "free_bytes")).text,
+		       format_size(field_number(server, "total_bytes")).text);
+	printf("\nCopies     %" PRIu64 ": %" PRIu64 " stale, %" PRIu64 " unverified, %" PRIu64
 	       " cached, %" PRIu64 " to be removed\n",
 	       field_number(server, "copies"), field_number(server, "stale_copies"),
 	       field_number(server, "unverified_copies"), field_number(server, "cached_copies"),

@@ -199,7 +199,8 @@ const struct engine_result *calls_get(struct calls *calls, struct fleet *fleet, 
 	call->link = find(fleet, server);
 	INVARIANT(call->link);
 	call->request = *request;
-	call->request.timeout_ms = fleet->options.call_timeout_ms;
+	call->request.timeout_ms = fleet->options.call_timeout_ms *
+				   (request->op >= ENGINE_PUT ? FLEET_PART_TIMEOUTS : 1);
 	map_put(&calls->by_tag, MAP_KEY(tag), call);
 	*(calls->unsent ? &calls->last_unsent->next_unsent : &calls->unsent) = call;
 	calls->last_unsent = call;

@@ -15,6 +15,9 @@ struct fleet_options {
 	uint64_t stale_after_ms; /* How long writers wait for a silent mirror before leaving it. */
 };
 
+/* A call that moves a part of an object, perhaps far, has so many times the usual timeout. */
+#define FLEET_PART_TIMEOUTS 4
+
 struct fleet;
 
 struct fleet *fleet_new(struct core *core, const struct fleet_options *options);

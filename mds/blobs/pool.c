@@ -370,7 +370,8 @@ static pt_err discard_files(struct job *job)
 static bool watch_unfinished_uploads(struct job *job, struct blob *blob)
 {
 	size_t count = 0;
-	if (job->subject.second >= 2 * fleet_options(job->context)->call_timeout_ms)
+	if (job->subject.second >=
+	    (FLEET_PART_TIMEOUTS + 1) * fleet_options(job->context)->call_timeout_ms)
 		return false;
 	for (size_t i = 0; i < blob->copy_count; i++)
 		if (blob->copies[i].cold && !blob->copies[i].locator.len)

@@ -94,6 +94,7 @@ static json_t *describe_subject(struct task *task, const struct job_row *job)
 	case JOB_MEND_BLOB:
 	case JOB_MOVE_BLOB:
 	case JOB_STAGE_BLOB:
+	case JOB_TIER_BLOB:
 	case JOB_WATCH_WRITER:
 	case JOB_REMOVE_BLOB:
 		if (blob_get(task, subject.first, &blob))

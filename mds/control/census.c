@@ -74,6 +74,7 @@ static void count_some(struct task *task, void *arg)
 		next->unmet = census->unmet.count;
 		next->to_repair = jobs_count(task, JOB_MEND_BLOB, CENSUS_MAX_JOBS);
 		next->to_move = jobs_count(task, JOB_MOVE_BLOB, CENSUS_MAX_JOBS);
+		next->to_move += jobs_count(task, JOB_TIER_BLOB, CENSUS_MAX_JOBS - next->to_move);
 		census->round_is_over = true;
 		return;
 	}

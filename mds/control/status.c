@@ -166,6 +166,7 @@ static void judge_work(struct survey *survey, struct task *task)
 		       survey->total.awaiting_copies);
 	survey->to_repair = jobs_count(task, JOB_MEND_BLOB, MAX_COUNTED_JOBS);
 	survey->to_move = jobs_count(task, JOB_MOVE_BLOB, MAX_COUNTED_JOBS);
+	survey->to_move += jobs_count(task, JOB_TIER_BLOB, MAX_COUNTED_JOBS - survey->to_move);
 }
 
 /* Tier 0 takes only its own clients' data, so it is enough only where there is nothing else. */

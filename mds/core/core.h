@@ -67,6 +67,7 @@ enum topic_kind {
 	TOPIC_FETCH,
 	TOPIC_DOWNLOAD,
 	TOPIC_GROUPS,
+	TOPIC_TIERING,
 };
 struct topic {
 	uint64_t kind, first, second;

@@ -47,6 +47,7 @@ enum job_kind {
 	JOB_COUNT_USAGE,     /* volume */
 	JOB_IMPORT,	     /* import */
 	JOB_STAGE_BLOB,	     /* blob */
+	JOB_TIER_BLOB,	     /* blob */
 	JOB_KIND_COUNT,
 };
 

@@ -20,8 +20,9 @@ static bool try_label(const struct fleet *fleet, const struct blob *blob, const 
 		return false;
 	for (size_t i = 0; i < blob_ok_copies(blob); i++) {
 		const struct placement_server *server = fleet_member(fleet, blob->copies[i].server);
-		chill->is_stored |=
-			placement_suits(&chill->goal, server) && !server->draining && !server->lost;
+		/* Only a blob with another copy can do anything about a store that is lost. */
+		chill->is_stored |= placement_suits(&chill->goal, server) && !server->draining &&
+				    (!server->lost || i == 0);
 	}
 	return is_idle || chill->is_stored;
 }
@@ -74,14 +75,14 @@ void chill_plan_upload(const struct chill *chill, const struct fleet *fleet, str
 			plan->copy = i;
 			return;
 		}
+	if (plan_acts(plan))
+		return;
 	placement.rotation += attempt;
 	placement.is_barred = has_copy_there;
 	placement.arg = (void *)blob; /* A store is always ready. */
 	bool can_upload = blob->copy_count < BLOB_MAX_COPIES &&
 			  (is_readable(fleet, blob, false) || is_readable(fleet, blob, true)) &&
 			  placement_choose(&placement, &chill->goal, NULL, 0, &store) == PT_OK;
-	if (plan_acts(plan) && (!can_upload || plan->sound_copies < assessment->goal.copies))
-		return;
 	plan->action = can_upload ? PLAN_ADD : PLAN_WAIT;
 	plan->server = can_upload ? store : NULL;
 }

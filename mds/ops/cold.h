@@ -19,8 +19,8 @@ bool chill_find(const struct fleet *fleet, struct task *task, const struct blob 
 /* A stored blob as its plan should see it: the other copies are caches, or leaving once it is idle.
  */
 struct blob chill_view(const struct chill *chill, const struct blob *blob);
-/* For one that is not stored yet. `assessment` has the plan for the data servers, which goes first
- * where it repairs, and whenever no store will take the blob. */
+/* For one that is not stored yet. `assessment` has the plan for the data servers, which goes first,
+ * so that no repair or drain depends on a store. */
 void chill_plan_upload(const struct chill *chill, const struct fleet *fleet, struct task *task,
 		       const struct blob *blob, uint64_t attempt, struct assessment *assessment);
 

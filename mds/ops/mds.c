@@ -48,6 +48,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_MEND_BLOB, &mend_blob_job, mds);
 	jobs_register(mds->core, JOB_MOVE_BLOB, &move_blob_job, mds);
 	jobs_register(mds->core, JOB_STAGE_BLOB, &stage_blob_job, mds);
+	jobs_register(mds->core, JOB_TIER_BLOB, &tier_blob_job, mds);
 	jobs_register(mds->core, JOB_WATCH_WRITER, &watch_writer_job, mds);
 	jobs_register(mds->core, JOB_SURVEY, &survey_job, mds);
 	jobs_register(mds->core, JOB_RECALL_SERVER, &recall_server_job, mds);

@@ -23,6 +23,7 @@ struct mds {
 	struct steward *steward;
 	struct map mends; /* By blob: the one job that is at work on it. */
 	uint64_t moving_budget_ms;
+	uint64_t tiering_bytes;	 /* In the parts that those jobs send to stores, or read back. */
 	struct map claims;	 /* By file. */
 	struct map freezes;	 /* By volume. */
 	struct map duplications; /* By holder. */

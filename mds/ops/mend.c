@@ -15,6 +15,8 @@
 #define MAX_ATTEMPTS 8
 #define AWAIT_POOL_MS 2000
 #define ATTEMPTS_FOR_A_SLOW_TARGET 4
+/* Bounds the memory of uploads, and lets many small ones run at once. */
+#define MAX_TIERING_BYTES (32 * MIB)
 #define USE_GRAIN_MS ((uint64_t)3600 * 1000)
 #define FINE_USE_GRAIN_MS 1000
 
@@ -80,8 +82,10 @@ void blob_assess(const struct mds *mds, struct task *task, const struct blob *bl
 
 static enum job_kind kind_for(const struct assessment *assessment)
 {
-	return assessment->plan.sound_copies < assessment->goal.copies ? JOB_MEND_BLOB
-								       : JOB_MOVE_BLOB;
+	const struct plan *plan = &assessment->plan;
+	if (assessment->goal.cold || (plan->action == PLAN_ADD && plan->server->cold))
+		return JOB_TIER_BLOB;
+	return plan->sound_copies < assessment->goal.copies ? JOB_MEND_BLOB : JOB_MOVE_BLOB;
 }
 
 void blob_schedule_mend(const struct mds *mds, struct task *task, const struct blob *blob)
@@ -138,6 +142,7 @@ struct mend_job {
 	struct transfer transfer;
 	struct upload upload;
 	struct verification verification;
+	uint64_t tiering_bytes;
 	uint64_t verified_server; /* Whose object this attempt has read back. */
 };
 
@@ -167,10 +172,12 @@ bool blob_hurry(const struct mds *mds, struct task *task, const struct blob *blo
 void blob_hurry_staging(const struct mds *mds, struct task *task, const struct blob *blob)
 {
 	struct mend_job *mend = map_get(&mds->mends, MAP_KEY(blob->id));
-	if (mend)
-		mend->is_awaited = true;
-	else
+	if (!mend) {
 		job_add(task, JOB_STAGE_BLOB, (struct job_subject){ .first = blob->id }, 0);
+	} else if (!mend->is_awaited) {
+		mend->is_awaited = true;
+		task_wake(&mend->base.job.task);
+	}
 }
 
 static void step_aside(struct mend_job *mend)
@@ -180,7 +187,10 @@ static void step_aside(struct mend_job *mend)
 		map_remove(&mds->mends, MAP_KEY(mend->blob));
 	if (mend->blob && mend->holds_writers)
 		core_notify(mds->core, file_topic(mend->file));
-	mend->blob = 0;
+	if (mend->tiering_bytes)
+		core_notify(mds->core, (struct topic){ .kind = TOPIC_TIERING });
+	mds->tiering_bytes -= mend->tiering_bytes;
+	mend->blob = mend->tiering_bytes = 0;
 }
 
 static void begin_mending(struct mend_job *mend, struct blob *blob, size_t index)
@@ -222,12 +232,27 @@ static pt_err fence_target(struct mend_job *mend, const struct blob *blob,
 	return PT_OK;
 }
 
+/* The job keeps its share until it ends. */
+static pt_err await_share(struct mend_job *mend, const struct blob *blob, uint64_t store)
+{
+	struct mds *mds = mend->base.job.context;
+	uint64_t bytes = MIN(blob_bytes(blob), fleet_part_bytes(mds->fleet, store));
+	if (mend->tiering_bytes)
+		return PT_OK;
+	if (mds->tiering_bytes + bytes > MAX_TIERING_BYTES && !mend->is_awaited)
+		return task_wait_for(&mend->base.job.task, (struct topic){ .kind = TOPIC_TIERING });
+	mend->tiering_bytes = bytes;
+	mds->tiering_bytes += bytes;
+	return PT_OK;
+}
+
 /* Returns at once if this attempt has done so already. */
 static pt_err verify(struct mend_job *mend, const struct blob *blob, const struct copy *copy)
 {
 	struct job *job = &mend->base.job;
 	if (mend->verified_server == copy->server)
 		return PT_OK;
+	TRY(await_share(mend, blob, copy->server));
 	TRY(object_verify(&mend->verification, NULL, &mend->base.calls,
 			  ((struct mds *)job->context)->fleet, &job->task, blob, copy));
 	mend->verified_server = copy->server;
@@ -240,6 +265,7 @@ static pt_err make_object(struct mend_job *mend, const struct blob *blob, const 
 {
 	struct job *job = &mend->base.job;
 	mend->verified_server = 0;
+	TRY(await_share(mend, blob, target.server));
 	TRY(upload_step(&mend->upload, &mend->transfer, &mend->base.calls,
 			((struct mds *)job->context)->fleet, &job->task, blob, source, &target));
 	target.locator = mend->upload.locator;
@@ -522,6 +548,15 @@ const struct job_class mend_blob_job = {
 
 const struct job_class stage_blob_job = {
 	.name = "bring blob back",
+	.size = sizeof(struct mend_job),
+	.max_running = 16,
+	.max_delay_ms = 10000,
+	.step = mend_blob,
+	.release = release_mend,
+};
+
+const struct job_class tier_blob_job = {
+	.name = "tier blob",
 	.size = sizeof(struct mend_job),
 	.max_running = 16,
 	.max_delay_ms = 10000,

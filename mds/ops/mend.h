@@ -41,5 +41,6 @@ void blob_hurry_staging(const struct mds *mds, struct task *task, const struct b
 void blob_note_use(struct task *task, const struct inode *inode, struct blob *blob);
 
 /* Their context is the mds. They do the same, for blobs with too few sound copies, for those
- * that a reader awaits and for the others, so that none of these holds up another. */
-extern const struct job_class mend_blob_job, stage_blob_job, move_blob_job;
+ * that a reader awaits, for those that wait for a store, and for the others, so that none of these
+ * holds up another. */
+extern const struct job_class mend_blob_job, stage_blob_job, tier_blob_job, move_blob_job;

@@ -3,8 +3,10 @@
 import hashlib
 import itertools
 import random
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -163,6 +165,21 @@ def test_mistakes_are_explained_and_keys_are_never_shown(meddled_for_all, store,
     assert "credentials" in text and s3.SECRET not in text and s3.KEY_ID not in text
 
 
+def test_the_environment_gives_neither_keys_nor_a_proxy(store, make_cluster, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as decoy:
+        address = f"http://127.0.0.1:{decoy.getsockname()[1]}"
+        for name, value in dict(https_proxy=address, AWS_EC2_METADATA_SERVICE_ENDPOINT=address,
+                                no_proxy="", NO_PROXY="", AWS_ACCESS_KEY_ID=s3.KEY_ID,
+                                AWS_SECRET_ACCESS_KEY=s3.SECRET).items():
+            monkeypatch.setenv(name, value)
+        cluster = make_cluster(nodes=1, data_servers=0)
+        flags = ("ds", "add", "cold", store.url("environment"), "--ca", store.ca)
+        assert "'credentials' must have" in cluster.fails(*flags)
+        cluster.run(*flags, "--credentials", store.credentials)
+        assert select.select([decoy], [], [], 0)[0] == []
+    assert "there is no data server" in cluster.run("status").stdout
+
+
 def test_each_kind_of_call_is_tried_again(meddled):
     tries = Counter()
 
@@ -183,6 +200,7 @@ def test_each_kind_of_call_is_tried_again(meddled):
     assert [count for (method, *_), count in tries.items() if method == "PUT"] == [3, 3, 3]
 
 
+@pytest.mark.long
 def test_an_object_that_reads_back_damaged_replaces_no_copy(meddled):
     names = set()
 
@@ -369,6 +387,7 @@ def test_linux_reads_and_writes_a_tiered_data_set(tier, tmp_path, kernel):
     tier.await_empty()
 
 
+@pytest.mark.long
 def test_what_only_snapshots_hold_goes(meddled):
     meddled.run("objective", "set", "/data", "--after", "none", "--snapshots", "tier=cold")
     meddled.put("/data/f", SMALL)

@@ -14,6 +14,7 @@ STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
 # What the first release would misread, or would not enforce.
 GUARDED = [
     "backup create {tmp}/held",
+    "objective set /team --snapshots tier=cold",
     "volume set team --quota 1G",
     "token create job --role operator",
 ]
@@ -77,6 +78,8 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]
     assert client.attempt(*grant) == "ATTRNOTSUPP"
     assert not offers_umask(client)
+    store = f"s3://127.0.0.1:{cluster.port}/bucket"  # Never called, since it has no keys.
+    assert "upgrade finalize" in cluster.fails("ds", "add", "cold", store)
     assert cluster.json("backup", "create", tmp_path / "unheld", "--hold", 0)["format"] == 1
     cluster.fails("upgrade", "finalize", expect=2)
     absent = cluster.followers()[0]

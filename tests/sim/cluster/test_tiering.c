@@ -330,6 +330,33 @@ static void a_store_that_is_given_up_loses_only_what_is_nowhere_else(void)
 	API_MUST(NULL, "DELETE /v1/objectives?path=/data");
 }
 
+static void a_store_that_comes_back_empty_is_filled_again(void)
+{
+	begin_cold();
+	struct open_file file = path_open(bob, "data/f", 0);
+	assert_file_holds(file, OFFSET, slice_of_text(TEXT));
+	data_server_wipe(store);
+	AWAIT(API(NULL, "POST /v1/data-servers/store/accept-empty") == 200);
+	AWAIT(hot_copies(PATH) == 2);
+	file_close(file);
+	await_cold();
+	assert_readable();
+}
+
+static void a_slow_store_holds_up_no_drain(void)
+{
+	store_add();
+	store->ops_to_hold = OP_BIT(ENGINE_PUT);
+	for (char name[] = "a"; name[0] < 'x'; name[0]++)
+		name_put(name, 0, TEXT);
+	let_it_age();
+	AWAIT(store->calls_held);
+	drain(0);
+	assert_int_equal(map_count(&store->files), 0);
+	store_heal();
+	AWAIT(bytes_on_data_servers() == 0);
+}
+
 static void a_prefetch_stages_what_is_cold(void)
 {
 	begin_cold();
@@ -373,6 +400,8 @@ int main(void)
 		SCENE(only_what_snapshots_alone_hold_goes),
 		SCENE(a_drain_brings_all_back_and_lets_the_store_go),
 		SCENE(a_store_that_is_given_up_loses_only_what_is_nowhere_else),
+		SCENE(a_store_that_comes_back_empty_is_filled_again),
+		SCENE(a_slow_store_holds_up_no_drain),
 		SCENE(a_prefetch_stages_what_is_cold),
 		SCENE(imported_data_goes_straight_to_the_store),
 	};
