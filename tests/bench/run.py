@@ -20,6 +20,7 @@ import multitude
 import scale
 import snapshots
 import throughput
+import tiering
 
 # Each prints its figures and returns them. The first line of its docstring is its help.
 BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "scale": scale.scale,
     "tls": encryption.tls,
     "data": throughput.data,
+    "tier": tiering.tier,
     "failover": failovers.failover,
     "handover": failovers.handover,
     "takeover": failovers.takeover,
@@ -37,8 +39,10 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "snapshots": snapshots.snapshots,
 }
 # These take minutes.
-ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots"}
-OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
+ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots",
+                "tier"}
+OWN_DEFAULTS = {"tier": {"files": 1000, "turns": 3},
+                "meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
                 "tls": {"files": 100000}}
 
 
@@ -62,8 +66,8 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
             ("files", 10000, "files in a run; for meta and tls 100000, for scale 50000"),
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
-            ("streams", 4, "data: files that are moved side by side"),
-            ("size", 256, "data: MiB in each file"),
+            ("streams", 4, "data and tier: files that are moved side by side"),
+            ("size", 256, "data and tier: MiB in each file"),
             ("turns", 7, "runs of each contender; for meta and scale 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover and crowd: clients"),
