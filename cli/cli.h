@@ -69,6 +69,8 @@ pt_err cli_misuse(struct cli *cli, struct error *error, const char *format, ...)
 
 /* Uses this file instead of the usual ones. */
 pt_err cli_use_config(struct cli *cli, const char *path, struct error *error);
+/* Reads another cluster's, and reaches neither. */
+pt_err cli_read_config(const char *path, struct api_options *options, struct error *error);
 /* The client belongs to `cli`. */
 pt_err cli_api(struct cli *cli, struct api **api, struct error *error);
 /* api_call, but it releases `body`. */

@@ -29,6 +29,7 @@ extern const struct cli_command fsck_commands[];
 extern const struct cli_command doctor_commands[];
 extern const struct cli_command upgrade_commands[];
 extern const struct cli_command backup_commands[];
+extern const struct cli_command replicate_commands[];
 extern const struct cli_command drill_commands[];
 extern const struct cli_command bench_commands[];
 extern const struct cli_command engine_commands[];

@@ -119,19 +119,33 @@ static void look_beside(char file[PATH_MAX], const char *config_path)
 		memcpy(file, beside, sizeof(beside));
 }
 
+static pt_err load(const char *path, struct client_conf *conf, struct error *error)
+{
+	TRY(config_load(path, keys, ARRAY_LEN(keys), conf, error));
+	if (conf->api.endpoints.count == 0)
+		return error_set(error, PT_ERR_INVALID,
+				 "%s: `endpoints` is empty; list the metadata servers' URLs", path);
+	look_beside(conf->api.ca, path);
+	return PT_OK;
+}
+
+pt_err cli_read_config(const char *path, struct api_options *options, struct error *error)
+{
+	struct client_conf conf = { 0 };
+	TRY(load(path, &conf, error));
+	*options = conf.api;
+	return PT_OK;
+}
+
 pt_err cli_use_config(struct cli *cli, const char *path, struct error *error)
 {
 	cli_disconnect(cli);
 	struct client_conf *conf = mem_zalloc(sizeof(*conf));
-	pt_err err = config_load(path, keys, ARRAY_LEN(keys), conf, error);
-	if (err == PT_OK && conf->api.endpoints.count == 0)
-		err = error_set(error, PT_ERR_INVALID,
-				"%s: `endpoints` is empty; list the metadata servers' URLs", path);
+	pt_err err = load(path, conf, error);
 	if (err != PT_OK) {
 		free(conf);
 		return err;
 	}
-	look_beside(conf->api.ca, path);
 	conf->api.timeout_ms = cli->timeout_ms;
 	conf->api.waiting = isatty(STDERR_FILENO) ? say_waiting : NULL;
 	conf->api.working = say_working;

@@ -13,8 +13,8 @@ static pt_err run_create(struct cli *cli, struct error *error)
 	const char *role = cli_value(cli, "role"), *glob;
 	json_t *token;
 	if (!role || (strcmp(role, "admin") != 0 && strcmp(role, "operator") != 0 &&
-		      strcmp(role, "reader") != 0))
-		return cli_misuse(cli, error, "--role must be admin, operator or reader");
+		      strcmp(role, "reader") != 0 && strcmp(role, "replica") != 0))
+		return cli_misuse(cli, error, "--role must be admin, operator, reader or replica");
 	TRY(check_text(cli, "the name", cli->args[0], NAME_MAX, error));
 	for (size_t i = 0; (glob = cli_nth_value(cli, "volume", i)); i++)
 		TRY(check_text(cli, "--volume", glob, NAME_MAX, error));
@@ -94,7 +94,7 @@ static pt_err run_audit(struct cli *cli, struct error *error)
 }
 
 static const struct cli_flag create_flags[] = {
-	{ "role", "ROLE", "admin, operator or reader; required", 0 },
+	{ "role", "ROLE", "admin, operator, reader or replica; required", 0 },
 	{ "volume", "GLOB", "keep it to these volumes; may be repeated (default: all)", 0 },
 	{ 0 },
 };
@@ -112,8 +112,10 @@ const struct cli_command token_commands[] = {
 		.min_args = 1,
 		.max_args = 1,
 		.summary = "Make a token for the control API, and show it once",
-		.details = "A reader looks. An operator also snapshots, clones and restores. The\n"
-			   "names of its clones must match --volume too.",
+		.details =
+			"A reader looks. An operator also snapshots, clones and restores. The\n"
+			"names of its clones must match --volume too. A replica token only lets\n"
+			"another site replicate volumes to this one.",
 		.example = "pontoon token create job-7 --role operator --volume 'team-a*'",
 		.flags = create_flags,
 		.run = run_create,

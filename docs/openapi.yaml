@@ -315,6 +315,113 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Name"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/replications:
+    get:
+      summary: List the volumes that are a source, a replica or promoted
+      parameters: [{name: from, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Replication"}}
+                  next: {type: string}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: Show the volume's part in replication
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Make it a source, or change a source's settings, once the other site has agreed
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Pairing", required: [endpoints, token]}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: End the replication of a source or a promoted volume, and keep its snapshots
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/sync:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Start a round now
+      description: What was synced before has arrived once `serial` is above `awaited_serial`.
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/pause:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Stop sending
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/resume:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Go on sending
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                discard: {type: boolean, description: Makes a promoted replica a replica again}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/promote:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Make a replica writable, as the snapshot that it shows
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/reverse:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Make a promoted volume the source, and its former source the replica
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Pairing"
+              properties:
+                discard: {type: boolean, description: Sets aside what the other site has changed}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/replicas/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Take a message from the source at another site
+      description: For the roles replica and admin. mds/ops/replication_stream.h has the format.
+      requestBody:
+        required: true
+        content: {application/octet-stream: {}}
+      responses:
+        "200":
+          description: Where the replica stands
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/volumes/{name}/exports:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -1244,6 +1351,9 @@ components:
     IdempotencyKey:
       {name: Idempotency-Key, in: header, schema: {type: string, minLength: 1, maxLength: 128}}
   responses:
+    Replication:
+      description: The volume's part in replication
+      content: {application/json: {schema: {$ref: "#/components/schemas/Replication"}}}
     Volume:
       description: The volume
       content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
@@ -1273,6 +1383,44 @@ components:
               cause: {type: string, description: 'The kind of error, such as "already exists"'}
               progress: {type: integer, description: "With 503: the request is under way"}
   schemas:
+    Pairing:
+      type: object
+      properties:
+        endpoints: {type: array, maxItems: 16, items: {type: string}, description: The other site's API}
+        token: {type: string, writeOnly: true}
+        ca: {type: string, description: "In PEM. Without it, the system's authorities count"}
+        volume: {type: string, description: Its name at the other site; by default the same}
+        every_ms: {type: integer, minimum: 1000, description: Needed at first}
+        keep: {type: integer, minimum: 1, maximum: 1000, default: 3}
+    Round:
+      type: object
+      properties:
+        bytes: {type: integer, description: Of file data}
+        segments: {type: integer}
+    Replication:
+      type: object
+      properties:
+        name: {type: string}
+        role: {enum: [source, replica, promoted]}
+        state: {enum: [idle, sending, receiving, retrying, refused, paused, stopped]}
+        every_ms: {type: integer}
+        keep: {type: integer}
+        snapshot: {type: [string, "null"], description: The newest that both sites are known to have}
+        serial: {type: integer, description: Rises with that snapshot}
+        awaited_serial: {type: integer, description: Only from a sync}
+        time_ms: {type: [integer, "null"], description: When the source took it}
+        lag_ms: {type: [integer, "null"]}
+        late: {type: boolean}
+        problem: {type: [string, "null"]}
+        to:
+          type: [object, "null"]
+          properties:
+            volume: {type: string}
+            endpoints: {type: array, items: {type: string}}
+        messages: {type: integer, description: "Delivered. This and the rest only at the source"}
+        this_round: {$ref: "#/components/schemas/Round"}
+        last_round: {$ref: "#/components/schemas/Round"}
+        last_round_ms: {type: integer}
     Client:
       type: object
       properties:
@@ -1348,7 +1496,7 @@ components:
       required: [name, role]
       properties:
         name: {type: string}
-        role: {enum: [admin, operator, reader]}
+        role: {enum: [admin, operator, reader, replica]}
         volumes: {type: array, maxItems: 16, items: {type: string}, description: Globs; none for all}
         id: {type: integer, readOnly: true}
         created_ms: {type: integer, readOnly: true}
@@ -1359,7 +1507,7 @@ components:
         id: {type: integer, description: Rises by one}
         time_ms: {type: integer, description: "Since 1970, by the leader's clock"}
         token: {type: string, description: Its name}
-        role: {enum: [admin, operator]}
+        role: {enum: [admin, operator, replica]}
         address: {type: string}
         request: {type: string, description: "The method, path, body and query"}
         outcome: {enum: [done, begun, failed]}

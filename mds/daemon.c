@@ -112,8 +112,8 @@ static pt_err serve(struct daemon *daemon, struct error *error)
 				config->floating_interface, &daemon->keeper, error));
 		node_watch_nfs(node, &keeper_watcher, daemon->keeper);
 	}
-	TRY(http_open(daemon->env, &self->api, config->node.tls, control_handle, &daemon->control,
-		      &daemon->http, error));
+	TRY(http_open(daemon->env, &self->api, config->node.tls, control_handle, control_body_limit,
+		      &daemon->control, &daemon->http, error));
 	log_info("%s of cluster %s has started, with its API on %s", self->name,
 		 config->cluster_name, address_format(&self->api).text);
 	env_timer_start(daemon->watch, WATCH_MS);

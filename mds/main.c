@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/env_uv.h"
+#include "mds/control/http_courier.h"
 #include "mds/daemon.h"
 #include "mds/recover.h"
 #include "mds/renewal.h"
@@ -72,7 +73,11 @@ static pt_err act(struct env *env, struct arguments *arguments, struct mds_confi
 	}
 	if (config->node.read_only) /* It is the live cluster's. */
 		config->floating_address = (struct network){ 0 };
-	return daemon_run(env, config, error);
+	struct courier *courier = http_courier_new(env);
+	config->node.courier = courier;
+	pt_err err = daemon_run(env, config, error);
+	http_courier_free(courier);
+	return err;
 }
 
 static pt_err run(struct arguments *arguments, struct error *error)

@@ -247,6 +247,7 @@ pt_err node_open(struct env *env, const struct node_options *options, struct nod
 	mds->fleet = fleet_new(mds->core, &node->options.fleet);
 	mds->presence = presence_new(mds->core, options->lease_ms);
 	mds->recall_ms = options->recall_ms;
+	mds->courier = options->courier;
 	if (mds->read_only)
 		rehearsal_register_jobs(mds);
 	else

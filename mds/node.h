@@ -40,7 +40,8 @@ struct node_options {
 	uint64_t lease_ms;	  /* Of NFS clients. */
 	uint64_t recall_ms;
 	struct fleet_options fleet;
-	bool read_only; /* Set by restore_adopt. */
+	const struct courier *courier; /* Without one, no other site can be reached. */
+	bool read_only;		       /* Set by restore_adopt. */
 	pt_err (*open_backend)(struct env *env, const char *path, const struct kv_options *options,
 			       struct kv_backend **backend, struct error *error);
 

@@ -136,6 +136,13 @@ groups:
         annotations:
           summary: "A scheduled snapshot in {{ $labels.job }} was not taken"
 
+      - alert: PontoonReplicationLate
+        expr: max by (job) (pontoon_replications_late) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replication of {{ $value }} volumes in {{ $labels.job }} is late or failing"
+
   - name: pontoon-clients
     rules:
       - alert: PontoonClientFallback

@@ -48,7 +48,8 @@ enum blob_flag {
 	/* Every copy has refused its fence for a reason that waiting does not cure. The job goes on
 	 * trying; meanwhile I/O fails, and nothing waits for the blob. */
 	BLOB_FAILING = 16,
-	BLOB_FILLING = 32, /* No segment has it yet: a job is copying another blob into it. */
+	/* No client can reach it yet: it is being filled from another blob, or another site. */
+	BLOB_FILLING = 32,
 };
 
 /* Its bytes may still change. */

@@ -1,4 +1,4 @@
-pontoon_library(control LINK pt_node pt_fsck PACKAGES jansson libmicrohttpd libcrypto)
+pontoon_library(control LINK pt_node pt_fsck PACKAGES jansson libmicrohttpd libcrypto libcurl)
 
 # The web page's files, which page.c includes as lists of bytes.
 foreach(name index.html page.js page.css)

@@ -24,6 +24,7 @@ struct control_call {
 	char *name, *inner_name; /* What the route's two "*" matched, unescaped; or NULL. */
 	json_t *query;		 /* An object of unescaped strings, which may not be UTF-8. */
 	json_t *body;		 /* An object, for routes that change something. */
+	struct buf payload;	 /* In its place, for a stream. */
 	char *key;		 /* For idempotency; or NULL. */
 	uint8_t fingerprint[DIGEST_BYTES];
 	uint64_t cursor;		/* For a handler that takes several steps. */
@@ -57,6 +58,9 @@ call_handler list_snapshots, get_snapshot, create_snapshot, set_snapshot, delete
 call_handler roll_back, restore_path, clone_snapshot, clone_path;
 call_handler get_diff, list_versions, restore_version, purge_kept_versions;
 call_handler list_schedules, add_schedule, remove_schedule;
+call_handler list_replications, get_replication, add_replication, remove_replication;
+call_handler pause_replication, resume_replication, hurry_replication;
+call_handler promote_replica, reverse_replication, receive_replica;
 call_handler list_exports, add_export, remove_export;
 call_handler list_servers, add_server, set_server, accept_empty_server, remove_server;
 call_handler list_engines;

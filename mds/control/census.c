@@ -75,6 +75,7 @@ static void count_some(struct task *task, void *arg)
 		next->to_repair = jobs_count(task, JOB_MEND_BLOB, CENSUS_MAX_JOBS);
 		next->to_move = jobs_count(task, JOB_MOVE_BLOB, CENSUS_MAX_JOBS);
 		next->to_move += jobs_count(task, JOB_TIER_BLOB, CENSUS_MAX_JOBS - next->to_move);
+		next->replication = replications_sum_up(task);
 		census->round_is_over = true;
 		return;
 	}

@@ -2,6 +2,7 @@
  * own store, in short steps in the background, so that a scrape only has to copy them. */
 #pragma once
 
+#include "mds/fs/replication.h"
 #include "mds/node.h"
 
 #define CENSUS_MAX_JOBS 1000
@@ -18,6 +19,7 @@ struct census_result {
 	struct server_usage total;
 	uint64_t unmet;		     /* Segments. Only a leader knows. */
 	uint64_t to_repair, to_move; /* Up to CENSUS_MAX_JOBS. */
+	struct replication_summary replication;
 };
 
 struct census;

@@ -8,6 +8,7 @@
 #include "mds/control/ongoing.h"
 #include "mds/control/rights.h"
 #include "mds/core/receipts.h"
+#include "mds/ops/replication_stream.h"
 
 #define MAX_KEY_BYTES 128
 
@@ -23,6 +24,7 @@ enum route_flag {
 	ROUTE_BEYOND_STORE = 1 << 17, /* So its audit entry is committed before it acts. */
 	ROUTE_AUDITED = 1 << 18,      /* Though it changes nothing. */
 	ROUTE_UNAUDITED = 1 << 19,    /* It is polled, and only hurries what would happen anyway. */
+	ROUTE_STREAM = 1 << 20,	      /* Its body is a message from another site. */
 };
 
 struct call_route {
@@ -67,6 +69,21 @@ static const struct call_route routes[] = {
 	{ "POST", "/v1/volumes/*/exports", add_export, ROUTE_MUTATES | ROUTE_CREATES },
 	{ "DELETE", "/v1/volumes/*/exports", remove_export, ROUTE_MUTATES },
 	{ "GET", "/v1/volumes/*/diff", get_diff, 0 },
+	{ "GET", "/v1/replications", list_replications, 0 },
+	{ "GET", "/v1/volumes/*/replication", get_replication, 0 },
+	{ "POST", "/v1/volumes/*/replication", add_replication, ROUTE_MUTATES | ROUTE_LONG },
+	{ "DELETE", "/v1/volumes/*/replication", remove_replication, ROUTE_MUTATES },
+	{ "POST", "/v1/volumes/*/replication/sync", hurry_replication,
+	  ROUTE_MUTATES | ROUTE_BARE | ROUTE_UNAUDITED },
+	{ "POST", "/v1/volumes/*/replication/pause", pause_replication,
+	  ROUTE_MUTATES | ROUTE_BARE },
+	{ "POST", "/v1/volumes/*/replication/resume", resume_replication,
+	  ROUTE_MUTATES | ROUTE_BARE | ROUTE_LONG },
+	{ "POST", "/v1/volumes/*/replication/promote", promote_replica,
+	  ROUTE_MUTATES | ROUTE_BARE },
+	{ "POST", "/v1/volumes/*/replication/reverse", reverse_replication,
+	  ROUTE_MUTATES | ROUTE_BARE | ROUTE_LONG },
+	{ "POST", "/v1/replicas/*", receive_replica, ROUTE_STREAM | ROUTE_UNAUDITED },
 	{ "GET", "/v1/versions", list_versions, 0 },
 	{ "DELETE", "/v1/versions", purge_kept_versions, ROUTE_MUTATES | ROUTE_LONG },
 	{ "POST", "/v1/versions/restore", restore_version, ROUTE_MUTATES | ROUTE_LONG },
@@ -229,6 +246,7 @@ static void conclude(struct control_call *call, const char *header, const char *
 	json_decref(call->body);
 	json_decref(call->reply);
 	buf_free(&call->text);
+	buf_free(&call->payload);
 	if (call->release_work)
 		call->release_work(call->work);
 	free(call->name);
@@ -496,10 +514,11 @@ static bool is_dry_run(const struct control_call *call)
 static pt_err read_and_judge(struct control_call *call, const struct control_request *request)
 {
 	unsigned flags = call->route->flags;
-	if (request->is_too_big || request->body.len > CONTROL_MAX_BODY_BYTES) {
+	uint64_t limit = flags & ROUTE_STREAM ? STREAM_MAX_MESSAGE_BYTES : CONTROL_MAX_BODY_BYTES;
+	if (request->is_too_big || request->body.len > limit) {
 		call->status = 413;
 		return error_set(&call->error, PT_ERR_TOO_BIG, "the body may have at most %u KiB",
-				 (unsigned)(CONTROL_MAX_BODY_BYTES / KIB));
+				 (unsigned)(limit / KIB));
 	}
 	bool is_change = strcmp(call->route->method, "GET") != 0;
 	if (!(flags & ROUTE_PUBLIC) &&
@@ -511,6 +530,8 @@ static pt_err read_and_judge(struct control_call *call, const struct control_req
 	if (!(flags & ROUTE_PUBLIC) &&
 	    rights_check_volumes(call, call->route->handle, &call->error) != PT_OK)
 		return forbid(call);
+	if (flags & ROUTE_STREAM)
+		buf_put(&call->payload, request->body.data, request->body.len);
 	if ((is_change || flags & ROUTE_AUDITED) && !(flags & ROUTE_UNAUDITED) && !is_dry_run(call))
 		audit_describe(call, request->method, request->target);
 	return PT_OK;
@@ -530,7 +551,7 @@ static void dispatch(struct control_call *call, const struct control_request *re
 {
 	struct mds *mds = node_mds(call->control->node);
 	pt_err err = read_and_judge(call, request);
-	if (err == PT_OK && call->route->flags & ROUTE_MUTATES)
+	if (err == PT_OK && call->route->flags & (ROUTE_MUTATES | ROUTE_STREAM))
 		err = rehearsal_admit(call->control, call->route->handle, &call->error);
 	if (err != PT_OK) {
 		conclude(call, NULL, NULL);
@@ -575,6 +596,19 @@ static pt_err identify_caller(struct control_call *call, const char *authorizati
 	if (verdict == TOKEN_TOO_NEW && !core_is_serving(core))
 		return PT_ERR_NOT_LEADER;
 	return verdict == TOKEN_GOOD ? PT_OK : refuse_token(call, authorization != NULL);
+}
+
+uint64_t control_body_limit(void *arg, const struct control_request *request)
+{
+	const struct control *control = arg;
+	char allowed[64] = "";
+	const struct call_route *route = find_route(request, allowed, sizeof(allowed));
+	struct token caller;
+	bool may_stream = route && (route->flags & ROUTE_STREAM) && !request->origin.is_exposed &&
+			  token_authenticate(node_mds(control->node)->core, control->admin_token,
+					     request->authorization, &caller) == TOKEN_GOOD &&
+			  (caller.role == ROLE_REPLICA || caller.role == ROLE_ADMIN);
+	return may_stream ? STREAM_MAX_MESSAGE_BYTES : CONTROL_MAX_BODY_BYTES;
 }
 
 void control_handle(void *control, const struct control_request *request, control_respond *respond,

@@ -36,5 +36,7 @@ struct control {
  * gets its response, 503, when the node stops leading or is closed. */
 void control_handle(void *control, const struct control_request *request, control_respond *respond,
 		    void *arg);
+/* A control_limiter, likewise. Only another site's messages may be large. */
+uint64_t control_body_limit(void *control, const struct control_request *request);
 /* Call it after node_close. It answers a request for a hand-over, which outlives leadership. */
 void control_close(struct control *control);

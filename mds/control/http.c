@@ -36,6 +36,7 @@ struct http {
 	LIST_HEAD(, server) servers;
 	const struct entrance *entering; /* Until the library has taken it. */
 	control_handler *handle;	 /* NULL while closing. */
+	control_limiter *limit;
 	void *arg;
 };
 
@@ -51,6 +52,7 @@ struct exchange {
 	char *target;
 	struct buf body;
 	uint64_t body_bytes; /* Also those that were not kept. */
+	uint64_t max_body_bytes;
 	bool headers_seen, handed_over, suspended;
 	unsigned status;
 	struct MHD_Response *response;
@@ -129,6 +131,7 @@ static void *begin_exchange(void *arg, const char *target, struct MHD_Connection
 	struct exchange *exchange = mem_zalloc(sizeof(*exchange));
 	exchange->server = arg;
 	exchange->connection = connection;
+	exchange->max_body_bytes = CONTROL_MAX_BODY_BYTES;
 	exchange->target = text_copy(target ? target : "");
 	return exchange;
 }
@@ -175,20 +178,34 @@ static const char *header(const struct exchange *exchange, const char *name)
 	return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
 }
 
-static void hand_over(struct exchange *exchange, const char *method)
+static struct control_request request_of(const struct exchange *exchange, const char *method)
 {
 	const struct entrance *entrance = &connection_of(exchange->connection)->entrance;
-	struct control_request request = {
+	return (struct control_request){
 		.method = method,
 		.target = exchange->target,
 		.authorization = header(exchange, "Authorization"),
 		.idempotency_key = header(exchange, "Idempotency-Key"),
 		.body = buf_slice(&exchange->body),
-		.is_too_big = exchange->body_bytes > CONTROL_MAX_BODY_BYTES,
+		.is_too_big = exchange->body_bytes > exchange->max_body_bytes,
 		.origin = { .address = entrance->peer,
 			    .has_tls = entrance->has_tls,
 			    .is_exposed = !entrance->has_tls && !entrance->is_local },
 	};
+}
+
+static bool is_too_big(struct exchange *exchange, const char *method, uint64_t announced)
+{
+	const struct http *http = exchange->server->http;
+	struct control_request request = request_of(exchange, method);
+	if (announced > exchange->max_body_bytes && http->handle)
+		exchange->max_body_bytes = http->limit(http->arg, &request);
+	return announced > exchange->max_body_bytes;
+}
+
+static void hand_over(struct exchange *exchange, const char *method)
+{
+	struct control_request request = request_of(exchange, method);
 	exchange->handed_over = true;
 	exchange->server->http->handle(exchange->server->http->arg, &request, respond, exchange);
 }
@@ -205,17 +222,19 @@ static enum MHD_Result on_request(void *arg UNUSED, struct MHD_Connection *conne
 		uint64_t announced;
 		exchange->headers_seen = true;
 		if (!length || !parse_number(length, &announced) ||
-		    announced <= CONTROL_MAX_BODY_BYTES)
+		    !is_too_big(exchange, method, announced))
 			return MHD_YES;
 		exchange->body_bytes = announced;
 		connection_of(connection)->has_unread_body = true;
 	}
 	if (*len > 0) {
 		exchange->body_bytes += *len;
-		if (exchange->body_bytes <= CONTROL_MAX_BODY_BYTES)
+		if (exchange->body_bytes <= exchange->max_body_bytes)
 			buf_put(&exchange->body, data, *len);
 		*len = 0;
-		return exchange->body_bytes <= MAX_SKIPPED_BYTES ? MHD_YES : MHD_NO;
+		return exchange->body_bytes <= MAX(MAX_SKIPPED_BYTES, exchange->max_body_bytes)
+			       ? MHD_YES
+			       : MHD_NO;
 	}
 	if (!exchange->handed_over && !exchange->server->http->handle)
 		return MHD_NO;
@@ -298,10 +317,13 @@ static void enter(void *arg, const struct entrance *entrance)
 }
 
 pt_err http_open(struct env *env, const struct address *address, const struct tls_context *tls,
-		 control_handler *handle, void *arg, struct http **out, struct error *error)
+		 control_handler *handle, control_limiter *limit, void *arg, struct http **out,
+		 struct error *error)
 {
 	struct http *http = mem_alloc(sizeof(*http));
-	*http = (struct http){ .env = env, .tls = tls, .handle = handle, .arg = arg };
+	*http = (struct http){
+		.env = env, .tls = tls, .handle = handle, .limit = limit, .arg = arg
+	};
 	pt_err err = doorway_open(env, address, enter, http, &http->doorway, error);
 	if (err == PT_OK && (!server_for(http, false) || !server_for(http, tls != NULL)))
 		err = error_set(error, PT_ERR_IO, "cannot start the control API on %s%s",

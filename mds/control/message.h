@@ -37,3 +37,5 @@ typedef void control_respond(void *arg, const struct control_response *response)
 /* Calls `respond` exactly once, perhaps before it returns. */
 typedef void control_handler(void *handler_arg, const struct control_request *request,
 			     control_respond *respond, void *arg);
+/* How many bytes the body may have, given all else. It is asked only above the usual limit. */
+typedef uint64_t control_limiter(void *handler_arg, const struct control_request *request);

@@ -159,6 +159,14 @@ static void put_data(struct metrics *m, const struct census_result *census)
 		       "Moves in the queue, counted up to 1000");
 }
 
+static void put_replication(struct metrics *m, const struct replication_summary *summary)
+{
+	metrics_single(m, "pontoon_replications_late", summary->late,
+		       "Sources and replicas that keep failing, or have missed two rounds");
+	metrics_single(m, "pontoon_replication_lag_seconds", summary->longest_lag_ms * 1000,
+		       "The age of the oldest snapshot that a replica shows");
+}
+
 void metrics_write(const struct control *control, struct buf *out)
 {
 	struct metrics m = { .out = out };
@@ -176,6 +184,7 @@ void metrics_write(const struct control *control, struct buf *out)
 	if (!census)
 		return;
 	put_data(&m, census);
+	put_replication(&m, &census->replication);
 	metrics_put_servers(&m, mds, census);
 	metrics_put_process(&m);
 }

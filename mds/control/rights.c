@@ -29,7 +29,8 @@ static const struct right {
 	{ list_servers, NO_VOLUME },
 	{ get_server, NO_VOLUME },
 	{ list_settings, NO_VOLUME },
-	{ list_volumes, NO_VOLUME }, /* It leaves out the others'. */
+	{ list_volumes, NO_VOLUME },	  /* It leaves out the others'. */
+	{ list_replications, NO_VOLUME }, /* Likewise. */
 
 	{ get_volume, IN_URL },
 	{ list_snapshots, IN_URL },
@@ -37,6 +38,7 @@ static const struct right {
 	{ list_schedules, IN_URL },
 	{ list_exports, IN_URL },
 	{ get_diff, IN_URL },
+	{ get_replication, IN_URL },
 	{ list_versions, IN_QUERY_PATH },
 	{ get_objectives, IN_QUERY_PATH },
 	{ check_protection, IN_QUERY_PATH },
@@ -73,6 +75,9 @@ static const struct right {
 	{ split_volume, IN_URL },
 	{ delete_volume, IN_URL }, /* Only a clone. */
 	{ prefetch_tree, IN_BODY_PATH },
+	{ hurry_replication, IN_URL },
+
+	{ receive_replica, IN_URL }, /* For the role replica instead, which may do nothing else. */
 };
 
 /* `text` is a volume's name, a path, or NULL. */
@@ -130,7 +135,10 @@ pt_err rights_check_role(const struct control_call *call, call_handler *handle, 
 {
 	const struct token *caller = &call->caller;
 	enum role needed = !right_to(handle) ? ROLE_ADMIN : is_change ? ROLE_OPERATOR : ROLE_READER;
-	if (caller->role >= needed)
+	if (handle == receive_replica)
+		needed = ROLE_REPLICA;
+	if (caller->role == ROLE_ADMIN || caller->role == needed ||
+	    (caller->role == ROLE_OPERATOR && needed == ROLE_READER))
 		return PT_OK;
 	return error_set(error, PT_ERR_PERMISSION,
 			 "the token '%s' has the role %s, and this takes the role %s", caller->name,

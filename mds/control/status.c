@@ -9,6 +9,7 @@
 #include "mds/core/format.h"
 #include "mds/core/jobs.h"
 #include "mds/fs/path.h"
+#include "mds/fs/replication.h"
 
 /* A lost rack would otherwise give a line for each server. */
 #define MAX_REMARKS 10
@@ -216,6 +217,12 @@ static void survey_servers(struct task *task, void *arg)
 	struct survey *survey = arg;
 	servers_visit(task, survey_server, survey);
 	judge_work(survey, task);
+	uint64_t late = replications_sum_up(task).late;
+	if (late)
+		remark(survey->warnings,
+		       "the replication of %" PRIu64 " volumes is late or failing; see `pontoon "
+		       "replicate status`",
+		       late);
 	if (survey->total.stale_copies > 0)
 		remark(survey->reasons,
 		       "%" PRIu64 " copies of segments have missed writes, so some data has fewer "

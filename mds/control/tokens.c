@@ -24,11 +24,12 @@ static const char *const role_names[] = {
 	[ROLE_READER] = "reader",
 	[ROLE_OPERATOR] = "operator",
 	[ROLE_ADMIN] = "admin",
+	[ROLE_REPLICA] = "replica",
 };
 
 const char *role_name(enum role role)
 {
-	return role >= ROLE_READER && role <= ROLE_ADMIN ? role_names[role] : "unknown";
+	return role >= ROLE_READER && role <= ROLE_REPLICA ? role_names[role] : "unknown";
 }
 
 static void token_put(struct task *task, const struct token *token)
@@ -50,7 +51,7 @@ static void token_read(uint64_t id, struct reader *row, struct token *token)
 	*token = (struct token){ .id = id };
 	read_text(row, token->name, sizeof(token->name));
 	uint64_t role = read_varint(row);
-	token->role = role <= ROLE_ADMIN ? role : 0; /* A later release's role may do nothing. */
+	token->role = role <= ROLE_REPLICA ? role : 0; /* A later release's role may do nothing. */
 	token->created_ms = read_varint(row);
 	struct slice digest = read_bytes(row, sizeof(token->digest));
 	memcpy(token->digest, digest.data, digest.len);
@@ -180,10 +181,11 @@ void token_disclose(struct control_call *call)
 static pt_err read_role(const json_t *body, struct token *token, struct error *error)
 {
 	const char *name = json_string_value(json_object_get(body, "role"));
-	for (token->role = ROLE_READER; name && token->role <= ROLE_ADMIN; token->role++)
+	for (token->role = ROLE_READER; name && token->role <= ROLE_REPLICA; token->role++)
 		if (strcmp(name, role_names[token->role]) == 0)
 			return PT_OK;
-	return error_set(error, PT_ERR_INVALID, "'role' must be admin, operator or reader");
+	return error_set(error, PT_ERR_INVALID,
+			 "'role' must be admin, operator, reader or replica");
 }
 
 static pt_err read_globs(const json_t *list, struct token *token, struct error *error)

@@ -10,8 +10,8 @@
 /* Who the audit log says has used the token in mds.conf. */
 #define CONFIGURED_TOKEN_NAME "admin_token"
 
-/* Stored. */
-enum role { ROLE_READER = 1, ROLE_OPERATOR, ROLE_ADMIN };
+/* Stored. Up to the admin, each may do what the one before may. */
+enum role { ROLE_READER = 1, ROLE_OPERATOR, ROLE_ADMIN, ROLE_REPLICA };
 
 struct token {
 	uint64_t id; /* 0 for the one in mds.conf. */

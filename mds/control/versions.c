@@ -5,6 +5,7 @@
 #include "mds/control/listing.h"
 #include "mds/control/ongoing.h"
 #include "mds/fs/directory.h"
+#include "mds/ops/admin.h"
 #include "mds/ops/history.h"
 
 #define PRESENT_NAME "present"
@@ -211,6 +212,9 @@ pt_err purge_kept_versions(struct control_call *call, struct error *error)
 	struct inode root;
 	TRY(take_up(call, call->query, &root, error));
 	struct work *work = call->work;
+	struct volume volume;
+	INVARIANT(volume_get(&call->request.task, root.home, &volume));
+	TRY(admin_check_not_replica(&volume, error));
 	if (!purge_step(&call->request.task, &work->trail, &root, &work->purge))
 		return go_on(call);
 	call->reply = json_pack("{s:o, s:o}", "path", json_of_text(work->path), "purged",

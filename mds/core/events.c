@@ -30,6 +30,8 @@ static const char *const kind_names[] = {
 	[EVENT_BACKUP] = "backup",
 	[EVENT_SOURCE_CHANGED] = "source-changed",
 	[EVENT_IMPORT] = "import",
+	[EVENT_REPLICATION] = "replication",
+	[EVENT_REPLICATION_FAILED] = "replication-failed",
 };
 
 _Static_assert(ARRAY_LEN(kind_names) <= CORE_MAX_EVENT_KINDS, "each kind has a counter");

@@ -48,6 +48,7 @@ enum job_kind {
 	JOB_IMPORT,	     /* import */
 	JOB_STAGE_BLOB,	     /* blob */
 	JOB_TIER_BLOB,	     /* blob */
+	JOB_REPLICATE,	     /* volume */
 	JOB_KIND_COUNT,
 };
 

@@ -61,6 +61,9 @@ enum table {
 
 	TABLE_STORE_ACCESS = 0x58, /* server */
 
+	TABLE_REPLICATION = 0x60, /* volume */
+	TABLE_PEER,		  /* volume */
+
 	TABLE_TOKEN = 0x70,	  /* token */
 	TABLE_TOKEN_NAME,	  /* name */
 	TABLE_TOKEN_LAST,	  /* - */

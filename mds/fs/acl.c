@@ -163,6 +163,21 @@ bool acl_is_plain(const struct acl *acl)
 	return true;
 }
 
+bool acl_is_bounded(struct slice packed)
+{
+	size_t inheritable = 0, rebuilt = 0;
+	for (size_t i = 0; i < packed.len / ACE_BYTES; i++) {
+		struct ace ace = ace_at(packed, i);
+		bool is_mode = is_class(&ace) && !ace.flags && ace.rights &&
+			       !(ace.rights & ~(MODE_RIGHTS | inalienable_rights(ace.who)));
+		inheritable += (ace.flags & ACE_INHERITABLE) != 0;
+		rebuilt += !is_mode +
+			   ((ace.flags & ACE_INHERITABLE) && !(ace.flags & ACE_INHERIT_ONLY));
+	}
+	return packed.len % ACE_BYTES == 0 && packed.len / ACE_BYTES <= ACL_MAX_ENTRIES &&
+	       inheritable <= ACL_MAX_GIVEN && rebuilt <= (size_t)2 * ACL_MAX_GIVEN;
+}
+
 static void store(struct task *task, struct inode *inode, const struct acl *acl)
 {
 	inode->mode = (inode->mode & ~PERMISSION_BITS) | mode_of(acl);

@@ -62,6 +62,10 @@ void acl_get(const struct inode *inode, struct acl *acl);
 /* Whether a mode says all that the list does. */
 bool acl_is_plain(const struct acl *acl);
 
+/* Whether it stays within ACL_MAX_ENTRIES through any changes of mode and inheritance, as every
+ * list that began with ACL_MAX_GIVEN entries does. */
+bool acl_is_bounded(struct slice packed);
+
 /* The three bits of a mode that these rights amount to. */
 unsigned rights_to_mode(uint32_t rights);
 

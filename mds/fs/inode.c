@@ -4,9 +4,6 @@
 #include "mds/fs/acl.h"
 #include "mds/fs/quota.h"
 
-/* Numbers up to this are left for objects that have no row. */
-#define LAST_RESERVED_NUMBER 15
-
 void inode_decode(struct reader *row, struct inode *inode)
 {
 	inode->type = row_read_count(row, INODE_FIFO);
@@ -124,9 +121,19 @@ static struct inode place_in(const struct volume *volume, uint64_t number)
 	};
 }
 
+bool inode_get_unshown(struct task *task, const struct volume *volume, uint64_t number,
+		       struct inode *inode)
+{
+	*inode = place_in(volume, number);
+	return get(task, inode);
+}
+
 bool inode_get(struct task *task, const struct volume *volume, uint64_t number, struct inode *inode)
 {
 	*inode = place_in(volume, number & ~SNAPSHOT_LIST_BIT);
+	inode->in_replica = volume_is_replica(volume);
+	if (inode->in_replica)
+		inode->view = volume->shown_view;
 	if (!get(task, inode))
 		return false;
 	if (!(number & SNAPSHOT_LIST_BIT))
@@ -164,6 +171,7 @@ bool inode_get_beside(struct task *task, const struct inode *known, uint64_t num
 		.least_change = known->least_change,
 		.anchor = known->anchor,
 		.under_quota = known->under_quota,
+		.in_replica = known->in_replica,
 	};
 	return get(task, inode);
 }
@@ -194,15 +202,16 @@ void inode_delete(struct task *task, const struct inode *inode)
 	inode_row_delete(task, inode, KEY(TABLE_INODE, inode->id.inode));
 }
 
-uint64_t inode_number_floor(const struct task *task)
+uint64_t inode_number_floor(const struct task *task, const struct volume *volume)
 {
-	return counter_floor(task->core, COUNTER_INODE) + LAST_RESERVED_NUMBER;
+	return counter_floor(task->core, COUNTER_INODE) + LAST_RESERVED_INODE + volume->inode_base;
 }
 
 void inode_init(struct task *task, const struct volume *volume, enum inode_type type,
 		struct inode *inode)
 {
-	*inode = place_in(volume, counter_next(task, COUNTER_INODE) + LAST_RESERVED_NUMBER);
+	*inode = place_in(volume, counter_next(task, COUNTER_INODE) + LAST_RESERVED_INODE +
+					  volume->inode_base);
 	inode->type = type;
 	inode->atime_ns = inode->birth_ns = task->now_ns;
 	inode->segment_bytes = type == INODE_FILE ? volume->segment_bytes : 0;

@@ -9,6 +9,8 @@
 /* A data file has its bytes at their offsets in the file, and ext4 stops short of 16 TiB. */
 #define FILE_MAX_BYTES (GIB * 1024 * 15)
 #define INODE_MAX_LINKS 1000000
+/* Numbers up to this are left for objects that have no row. */
+#define LAST_RESERVED_INODE 15
 
 /* Stored, and equal to NFS's numbers. */
 enum inode_type {
@@ -44,12 +46,13 @@ enum inode_role {
 /* Slices point into the transaction, so an inode is read afresh in each step. */
 struct inode {
 	struct file_id id;
-	/* These five say where it was found, and are not stored. */
+	/* These six say where it was found, and are not stored. */
 	struct view view;
 	uint64_t home;	       /* The volume, also for a file in a snapshot. 0 if retired. */
 	uint64_t least_change; /* The volume's. */
 	uint64_t anchor;       /* In a snapshot: the directory whose ".snapshot" led here. */
 	bool under_quota;
+	bool in_replica; /* It has its volume's id, and the view of the snapshot that is shown. */
 
 	enum inode_type type;
 	enum inode_role role;
@@ -85,9 +88,15 @@ static inline bool inode_lists_snapshots(const struct inode *inode)
 	return inode->id.inode & SNAPSHOT_LIST_BIT;
 }
 
-static inline bool inode_is_read_only(const struct inode *inode)
+/* It is a ".snapshot", or beneath one. */
+static inline bool inode_is_of_snapshots(const struct inode *inode)
 {
 	return is_snapshot_id(inode->id.volume) || inode_lists_snapshots(inode);
+}
+
+static inline bool inode_is_read_only(const struct inode *inode)
+{
+	return inode_is_of_snapshots(inode) || inode->in_replica;
 }
 
 /* Holes are known by the segment, so a file takes its size, but no more than its segments hold. */
@@ -98,6 +107,9 @@ static inline uint64_t inode_data_bytes(const struct inode *inode)
 
 bool inode_get(struct task *task, const struct volume *volume, uint64_t number,
 	       struct inode *inode);
+/* From the volume's branch, which in a replica is not what clients see. */
+bool inode_get_unshown(struct task *task, const struct volume *volume, uint64_t number,
+		       struct inode *inode);
 bool inode_get_in_snapshot(struct task *task, const struct snapshot *snapshot, uint64_t number,
 			   struct inode *inode);
 /* Both read another inode of the same view. For the second, a row of that view names it. */
@@ -113,7 +125,7 @@ void inode_put(struct task *task, const struct inode *inode);
 void inode_delete(struct task *task, const struct inode *inode);
 
 /* Inodes that are made from now on have this number or a higher one. */
-uint64_t inode_number_floor(const struct task *task);
+uint64_t inode_number_floor(const struct task *task, const struct volume *volume);
 /* Fills in a new inode with a fresh number and no name. It is not stored yet. */
 void inode_init(struct task *task, const struct volume *volume, enum inode_type type,
 		struct inode *inode);

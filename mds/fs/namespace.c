@@ -42,7 +42,7 @@ bool namespace_enter_snapshot(struct task *task, const struct inode *list,
 static bool is_snapshot_list(const struct inode *directory, struct slice name)
 {
 	return slice_equal(name, slice_of_text(SNAPSHOT_LIST_NAME)) &&
-	       !inode_is_read_only(directory);
+	       !inode_is_of_snapshots(directory);
 }
 
 static bool find(struct task *task, const struct inode *directory, struct slice name,

@@ -36,6 +36,11 @@ static void decode(uint64_t id, struct reader *row, struct volume *volume)
 	volume->quota_bytes = has_quota ? read_varint(row) : 0;
 	volume->quota_files = has_quota ? read_varint(row) : 0;
 	volume->is_clone = row->rest.len > 0 && read_u8(row);
+	bool has_site = row->rest.len > 0;
+	volume->inode_base = has_site ? read_varint(row) : 0;
+	volume->shown = has_site ? read_varint(row) : 0;
+	volume->shown_view.branch = volume->shown ? read_varint(row) : 0;
+	volume->shown_view.epoch = volume->shown ? read_varint(row) : 0;
 	row_close(row, "volume");
 }
 
@@ -92,10 +97,19 @@ void volume_put(struct task *task, const struct volume *volume)
 		buf_put_u8(row, volume->rules[i].network.prefix_bits);
 		buf_put_varint(row, volume->rules[i].flags);
 	}
-	if (volume_has_quota(volume) || volume->is_clone) {
+	bool has_site = volume->inode_base || volume->shown;
+	if (volume_has_quota(volume) || volume->is_clone || has_site) {
 		buf_put_varint(row, volume->quota_bytes);
 		buf_put_varint(row, volume->quota_files);
 		buf_put_u8(row, volume->is_clone);
+	}
+	if (has_site) {
+		buf_put_varint(row, volume->inode_base);
+		buf_put_varint(row, volume->shown);
+	}
+	if (volume->shown) {
+		buf_put_varint(row, volume->shown_view.branch);
+		buf_put_varint(row, volume->shown_view.epoch);
 	}
 	row_put(task, KEY(TABLE_VOLUME, volume->id));
 	row_put_number(task, key_append(KEY_NEW(TABLE_VOLUME_NAME), name), volume->id);

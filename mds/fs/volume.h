@@ -41,9 +41,19 @@ struct volume {
 	int64_t snapshots_changed_ns;
 	bool is_clone;			   /* And not split since. Never before FORMAT_GUARDS. */
 	uint64_t quota_bytes, quota_files; /* 0 for no limit. */
+	/* Added to new inodes' numbers, to keep them clear of those that another site gave out. */
+	uint64_t inode_base;
+	/* A replica shows this snapshot, while the next is built in its branch. 0 for others. */
+	uint64_t shown;
+	struct view shown_view;
 	size_t rule_count;
 	struct export_rule rules[VOLUME_MAX_RULES];
 };
+
+static inline bool volume_is_replica(const struct volume *volume)
+{
+	return volume->shown != 0;
+}
 
 /* The default gives way where there is only one server. */
 static inline uint32_t volume_copies(const struct volume *volume)

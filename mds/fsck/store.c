@@ -2,6 +2,7 @@
 #include "kv/check.h"
 #include "mds/blobs/pool.h"
 #include "mds/core/row.h"
+#include "mds/fs/replication.h"
 #include "mds/fs/segment.h"
 #include "mds/fsck/checker.h"
 #include "mds/ops/unshare.h"
@@ -273,13 +274,35 @@ static void check_snapshot(struct fsck *fsck, const struct snapshot *snapshot)
 		subject, "it is missing from an index of snapshots");
 }
 
+static void check_replication(struct fsck *fsck, const struct volume *volume)
+{
+	struct subject subject = about(ABOUT_VOLUME, volume->id);
+	struct replication replication = { 0 };
+	struct snapshot snapshot;
+	replication_get(&fsck->task, volume->id, &replication);
+	uint64_t common = replication.common.snapshot, offered = replication.offered.snapshot;
+	require(fsck,
+		(!offered || snapshot_get(&fsck->task, offered, &snapshot)) &&
+			(!common || snapshot_get(&fsck->task, common, &snapshot)),
+		subject, "a snapshot that its replication needs is gone");
+	require(fsck, volume->shown == (replication.role == REPLICATION_REPLICA ? common : 0),
+		subject, "it does not show the snapshot that it last received");
+	require(fsck,
+		replication.role != REPLICATION_SOURCE ||
+			has_row(fsck, KEY(TABLE_PEER, volume->id)),
+		subject, "it is replicated, and the other site is not known");
+}
+
 static void check_volume_row(struct fsck *fsck, struct slice key, struct slice value)
 {
 	struct task *task = &fsck->task;
 	uint8_t table = key.data[0];
 	struct volume volume, named;
 	struct snapshot snapshot;
-	if (table == TABLE_VOLUME && volume_get(task, key_part(key, 0), &volume))
+	bool is_volume = table == TABLE_VOLUME && volume_get(task, key_part(key, 0), &volume);
+	if (is_volume)
+		check_replication(fsck, &volume);
+	if (is_volume)
 		require(fsck,
 			volume_find(task, slice_of_text(volume.name), &named) &&
 				named.id == volume.id,

@@ -191,10 +191,21 @@ static void check_usage(struct fsck *fsck, const struct views_walk *walk)
 				   (int64_t)(tally.usage.files - walk->usage.files));
 }
 
+/* A replica's branch holds half of a snapshot. What it shows is checked among its snapshots. */
+static bool is_being_built(struct fsck *fsck, const struct views_walk *walk)
+{
+	struct volume volume;
+	return walk->tree.view.epoch == EPOCH_LIVE &&
+	       volume_get(&fsck->task, walk->volume, &volume) && volume_is_replica(&volume);
+}
+
 static void read_some(struct fsck *fsck, struct views_walk *walk)
 {
 	struct txn *txn = fsck->task.txn;
-	if (!view_is_readable(txn, walk->tree.view)) {
+	if (is_being_built(fsck, walk)) {
+		fsck_watch(fsck, NULL);
+		walk->phase = LISTING;
+	} else if (!view_is_readable(txn, walk->tree.view)) {
 		give_up_view(fsck, walk);
 	} else if (walk->neighbour.branch && !view_is_readable(txn, walk->neighbour)) {
 		walk->neighbour.branch = 0;

@@ -222,7 +222,7 @@ static bool put_inode_value(struct buf *out, const struct inode *inode, unsigned
 		buf_put_u64(out, fileid_of(inode));
 		break;
 	case FATTR4_MOUNTED_ON_FILEID: /* A volume covers a directory of the root. */
-		buf_put_u64(out, inode->home && !inode->parent && !inode_is_read_only(inode)
+		buf_put_u64(out, inode->home && !inode->parent && !inode_is_of_snapshots(inode)
 					 ? inode->home + 1
 					 : fileid_of(inode));
 		break;

@@ -14,6 +14,7 @@
 #include "mds/ops/enrol.h"
 #include "mds/ops/exports.h"
 #include "mds/ops/recount.h"
+#include "mds/ops/replication_roles.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/sizes.h"
 #include "mds/ops/survey.h"
@@ -32,6 +33,17 @@ pt_err admin_check_name(const char *what, const char *name, size_t size, struct 
 		"'%.80s' is not a valid %s name: use up to %zu letters, digits, '.', '_' and "
 		"'-', starting with a letter or digit",
 		name, what, size - 1);
+}
+
+pt_err admin_check_not_replica(const struct volume *volume, struct error *error)
+{
+	if (!volume_is_replica(volume))
+		return PT_OK;
+	return error_set(
+		error, PT_ERR_CONFLICT,
+		"volume '%s' is a replica, and so read-only: do that at its source, or in a "
+		"clone, or first run 'pontoon replicate promote'",
+		volume->name);
 }
 
 static pt_err check_settings(const struct task *task, const struct volume_settings *settings,
@@ -99,8 +111,10 @@ static void apply_settings(struct request *request, const struct volume_settings
 		root->mode = settings->mode;
 		acl_follow_mode(task, root);
 	}
-	inode_mark_changed(task, root);
-	inode_put(task, root);
+	if (!root->in_replica) {
+		inode_mark_changed(task, root);
+		inode_put(task, root);
+	}
 	volume_put(task, volume);
 	usage_follow_quota(task, volume);
 }
@@ -169,6 +183,8 @@ pt_err admin_volume_set(struct request *request, const char *name,
 	struct inode root;
 	TRY(check_settings(&request->task, settings, error));
 	TRY(find_volume(&request->task, slice_of_text(name), volume, &root, error));
+	if (settings->has_owner || settings->has_mode)
+		TRY(admin_check_not_replica(volume, error));
 	if (settings->has_copies && settings->copies != volume->copies)
 		survey_afresh(&request->task, false);
 	if (settings->has_rules)
@@ -213,6 +229,7 @@ pt_err admin_volume_delete(struct request *request, const char *name, bool with_
 				 "volume '%s' has held snapshots: first run 'pontoon snapshot "
 				 "release' on each",
 				 volume.name);
+	replication_end_with_volume(&request->task, &volume);
 	volume_retire(&request->task, &volume);
 	return PT_OK;
 }

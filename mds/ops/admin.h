@@ -13,6 +13,8 @@ pt_err admin_check_name(const char *what, const char *name, size_t size, struct 
 pt_err admin_check_volume_name_is_free(struct task *task, const char *name, struct error *error);
 pt_err admin_volume_find(struct task *task, const char *name, struct volume *volume,
 			 struct error *error);
+/* For whatever would change the volume's files, or cut its branch. */
+pt_err admin_check_not_replica(const struct volume *volume, struct error *error);
 
 /* Only what is marked is set. */
 struct volume_settings {

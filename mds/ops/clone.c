@@ -92,6 +92,8 @@ pt_err file_clone(struct request *request, const struct rpc_cred *cred, const st
 	struct task *task = &request->task;
 	if (file_id_equal(source->id, target->id))
 		return PT_ERR_INVALID;
+	if (source->in_replica) /* It could become another file between two steps. */
+		return PT_ERR_CROSS_VOLUME;
 	if (!inode_is_read_only(source)) {
 		TRY(request_claim_both(request, target->id, source->id));
 		TRY(file_settle(request->mds, task, source, &request->settle_by_ms));

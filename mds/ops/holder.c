@@ -95,7 +95,7 @@ static pt_err empty_holder(struct job *job)
 	struct inode holder, directory;
 	if (map_get(&mds->duplications, MAP_KEY(id)))
 		return task_wait_for(task, file_topic(id));
-	if (!inode_find(task, id, &holder) || !holder.home)
+	if (!inode_find(task, id, &holder) || !holder.home || holder.in_replica)
 		return PT_OK;
 	if (!inode_get_beside(task, &holder, emptying->directory, &directory) ||
 	    !is_still_beneath(task, &holder, &directory, emptying->depth)) {

@@ -19,6 +19,7 @@ static pt_err find_target(struct task *task, const char *path, struct target *ta
 {
 	const char *rest = path;
 	TRY(admin_resolve_volume(task, &rest, &target->volume, &target->top, error));
+	TRY(admin_check_not_replica(&target->volume, error));
 	target->missing.len = 0;
 	for (struct slice name; (name = path_next_component(&rest)).len;) {
 		struct inode parent = target->top;

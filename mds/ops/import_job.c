@@ -307,6 +307,8 @@ static const char *why_it_cannot_go_on(struct walker *walker)
 	struct inode top;
 	if (!merge_begin(&walker->merge, walker->task, &walker->import))
 		return "its volume was deleted";
+	if (volume_is_replica(&walker->merge.volume))
+		return "its volume became a replica";
 	if (walker->merge.volume.branch != walker->import.branch)
 		return "its volume was rolled back";
 	if (!inode_find(walker->task, walker->import.top, &top) || !top.links)

@@ -20,6 +20,7 @@
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/recount.h"
+#include "mds/ops/replication_send.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/scrub.h"
 #include "mds/ops/settle.h"
@@ -69,6 +70,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_EMPTY_HOLDER, &empty_holder_job, mds);
 	jobs_register(mds->core, JOB_PURGE_VERSIONS, &purge_versions_job, NULL);
 	jobs_register(mds->core, JOB_EXPIRE_VERSIONS, &expire_versions_job, mds);
+	jobs_register(mds->core, JOB_REPLICATE, &replicate_job, mds);
 	jobs_register(mds->core, JOB_END_HOLD, &end_hold_job, mds);
 	jobs_register(mds->core, JOB_FREE_HELD, &free_held_job, NULL);
 	jobs_register(mds->core, JOB_RECLAIM, &reclaim_job, NULL);

@@ -11,6 +11,7 @@ struct mds {
 	struct core *core;
 	struct fleet *fleet;
 	struct presence *presence;
+	const struct courier *courier; /* To other sites. */
 	uint64_t recall_ms; /* How long a client has to return a layout before it is fenced. */
 	bool read_only;	    /* It rehearses a restore, and must leave the data servers alone. */
 	struct task lease_sweeper;

@@ -23,6 +23,10 @@ static pt_err check_live(const struct inode *inode, struct error *error)
 {
 	if (!inode_is_read_only(inode))
 		return PT_OK;
+	if (inode->in_replica)
+		return error_set(
+			error, PT_ERR_CONFLICT,
+			"a replica takes no objectives: 'pontoon volume set --copies' works");
 	return error_set(error, PT_ERR_INVALID,
 			 "a snapshot cannot be changed: its data follows the objectives of the "
 			 "live volume");

@@ -39,7 +39,7 @@ void usage_follow_quota(struct task *task, const struct volume *volume)
 		return;
 	}
 	if (!has_tally)
-		tally.end_inode = inode_number_floor(task);
+		tally.end_inode = inode_number_floor(task, volume);
 	if (!tally_is_complete(&tally) && !count_some(task, volume->branch, &tally))
 		job_add(task, JOB_COUNT_USAGE, (struct job_subject){ .first = volume->id }, 0);
 }

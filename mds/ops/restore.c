@@ -34,6 +34,7 @@ static pt_err find_destination(struct task *task, const char *path, unsigned fla
 {
 	const char *rest = path;
 	TRY(admin_resolve_volume(task, &rest, &to->volume, &to->directory, error));
+	TRY(admin_check_not_replica(&to->volume, error));
 	to->name_count = to->occupant = 0;
 	for (struct slice name; (name = path_next_component(&rest)).len;) {
 		TRY(check_component(name, path, error));
@@ -134,6 +135,15 @@ pt_err admin_restore(struct request *request, const struct inode *source, const 
 		     unsigned flags, struct error *error)
 {
 	struct destination to;
+	struct volume volume;
+	struct snapshot shown;
+	struct inode fixed;
+	if (source->in_replica) { /* So that the next snapshot's arrival is noticed. */
+		INVARIANT(volume_get(&request->task, source->home, &volume) &&
+			  snapshot_get(&request->task, volume.shown, &shown) &&
+			  inode_get_in_snapshot(&request->task, &shown, source->id.inode, &fixed));
+		source = &fixed;
+	}
 	if (source->type == INODE_DIRECTORY && !is_snapshot_id(source->id.volume))
 		return error_set(error, PT_ERR_IS_DIR,
 				 "a directory is cloned from a snapshot: take one, and give "

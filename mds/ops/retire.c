@@ -51,6 +51,19 @@ bool volume_is_flattening(struct task *task, const struct volume *volume)
 	       job.subject.first == volume->branch;
 }
 
+void volume_reap_orphans(struct task *task, const struct volume *volume)
+{
+	job_add(task, JOB_REAP_ORPHANS,
+		(struct job_subject){ .first = volume->id, .second = volume->branch }, 0);
+}
+
+void volume_show(struct task *task, struct volume *volume, const struct snapshot *snapshot)
+{
+	volume->shown = snapshot->id;
+	volume->shown_view = snapshot->view;
+	release_state(task, volume->id, snapshot->id);
+}
+
 void volume_branch_off(struct task *task, struct volume *volume, const struct snapshot *origin,
 		       const char *origin_volume)
 {
@@ -60,8 +73,7 @@ void volume_branch_off(struct task *task, struct volume *volume, const struct sn
 	branch_clone(task->txn, volume->branch, origin->view);
 	volume_put(task, volume);
 	usage_follow_quota(task, volume);
-	job_add(task, JOB_REAP_ORPHANS,
-		(struct job_subject){ .first = volume->id, .second = volume->branch }, 0);
+	volume_reap_orphans(task, volume);
 	if (branch_depth(task->txn, volume->branch) > MAX_BRANCH_DEPTH)
 		volume_flatten(task, volume);
 	if (former) {
@@ -153,7 +165,8 @@ static pt_err reap_orphans(struct job *job)
 	struct volume volume;
 	struct inode root, orphan;
 	struct versioned_row row;
-	if (!volume_get(task, job->subject.first, &volume) || volume.branch != job->subject.second)
+	if (!volume_get(task, job->subject.first, &volume) ||
+	    volume.branch != job->subject.second || volume_is_replica(&volume))
 		return PT_OK;
 	INVARIANT(inode_get(task, &volume, volume.root, &root));
 	for (size_t done = 0; inode_row_first(task, &root, KEY(TABLE_ORPHAN),

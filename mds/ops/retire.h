@@ -13,6 +13,10 @@ void volume_retire(struct task *task, const struct volume *volume);
  * must be frozen, with no layout out. */
 void volume_branch_off(struct task *task, struct volume *volume, const struct snapshot *origin,
 		       const char *origin_volume);
+/* Starts disposing of the orphans that no job or open of this branch would end. */
+void volume_reap_orphans(struct task *task, const struct volume *volume);
+/* Has a replica show the snapshot. No layout may be out on what differs. The caller stores it. */
+void volume_show(struct task *task, struct volume *volume, const struct snapshot *snapshot);
 /* Starts copying into the volume's branch the rows that it inherits. */
 void volume_flatten(struct task *task, const struct volume *volume);
 bool volume_is_flattening(struct task *task, const struct volume *volume);

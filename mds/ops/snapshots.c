@@ -4,6 +4,7 @@
 
 #include "mds/core/events.h"
 #include "mds/core/format.h"
+#include "mds/fs/replication.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/retire.h"
@@ -48,6 +49,7 @@ void snapshot_name_by_time(struct task *task, const struct volume *volume, const
 static pt_err freeze_for_this_step(struct request *request, const struct volume *volume,
 				   enum freeze_scope scope, struct error *error)
 {
+	TRY(admin_check_not_replica(volume, error));
 	TRY(snapshot_check_room(volume, error));
 	TRY(freeze_step(&request->freeze, request->mds, &request->task, volume, scope, error));
 	freeze_end(&request->freeze);
@@ -83,6 +85,12 @@ pt_err admin_snapshot_delete(struct request *request, const char *volume_name, c
 		return error_set(error, PT_ERR_IN_USE,
 				 "snapshot '%s@%s' is held: first run 'pontoon snapshot release'",
 				 volume.name, name);
+	if (replication_needs_snapshot(&request->task, &snapshot))
+		return error_set(
+			error, PT_ERR_IN_USE,
+			"replication goes on from snapshot '%s@%s', and deletes it when it "
+			"has newer ones",
+			volume.name, name);
 	snapshot_retire(&request->task, &volume, &snapshot);
 	volume_put(&request->task, &volume);
 	return PT_OK;
@@ -129,7 +137,7 @@ pt_err admin_snapshot_clone(struct request *request, const char *volume_name, co
 	text_format(clone->name, sizeof(clone->name), "%s", clone_name);
 	clone->created_ns = task->now_ns;
 	clone->is_clone = format_allows(task->core, FORMAT_GUARDS);
-	clone->branch = clone->snapshot_count = clone->held_count = 0;
+	clone->branch = clone->snapshot_count = clone->held_count = clone->shown = 0;
 	volume_branch_off(task, clone, &origin, volume_name);
 	if (clone->keep_versions_ms)
 		timekeeper_wake(request->mds);
@@ -162,6 +170,7 @@ pt_err admin_schedule_add(struct request *request, const char *volume_name,
 		return error_set(error, PT_ERR_INVALID, "a schedule keeps from 1 to %d snapshots",
 				 SCHEDULE_MAX_KEEP);
 	TRY(admin_volume_find(task, volume_name, &volume, error));
+	TRY(admin_check_not_replica(&volume, error));
 	if (find_schedule(task, &volume, schedule->name, &other, &count))
 		return error_set(error, PT_ERR_EXISTS,
 				 "volume '%s' already has a schedule '%s': choose another name",

@@ -1,6 +1,7 @@
 #include "mds/ops/timekeeper.h"
 
 #include "mds/core/events.h"
+#include "mds/fs/replication.h"
 #include "mds/fs/schedule.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/retire.h"
@@ -26,6 +27,12 @@ static void look_at(struct mds *mds, const struct volume *volume)
 {
 	struct task *task = &mds->timekeeper;
 	struct schedule schedule = { .id = 0 };
+	struct replication replication;
+	if (volume_is_replica(volume))
+		return;
+	if (replication_get(task, volume->id, &replication))
+		start_or_note(mds, replication_wait_ms(&replication, task_wall_ms(task)),
+			      JOB_REPLICATE, (struct job_subject){ .first = volume->id });
 	while (schedule_next(task, volume->id, schedule.id, &schedule))
 		start_or_note(mds, schedule_wait_ms(&schedule, task_wall_ms(task)),
 			      JOB_RUN_SCHEDULE,
@@ -129,7 +136,7 @@ static pt_err run_schedule(struct job *job)
 	struct task *task = &job->task;
 	struct volume volume;
 	struct schedule schedule;
-	if (!volume_get(task, job->subject.first, &volume) ||
+	if (!volume_get(task, job->subject.first, &volume) || volume_is_replica(&volume) ||
 	    !schedule_next(task, volume.id, job->subject.second - 1, &schedule) ||
 	    schedule.id != job->subject.second)
 		return PT_OK;

@@ -1,5 +1,5 @@
-/* timekeeper.h: starts what the clock asks for: scheduled snapshots, and the expiry of versions.
- * When each is due follows from rows, so a new leader carries on. */
+/* timekeeper.h: starts what the clock asks for: scheduled snapshots, replication, and the expiry of
+ * versions. When each is due follows from rows, so a new leader carries on. */
 #pragma once
 
 #include "mds/core/jobs.h"

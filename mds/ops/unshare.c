@@ -255,7 +255,7 @@ static pt_err run_unshare(struct job *job)
 			       : forget(&copying);
 	if (copying.row.target && !copying.job->filling)
 		drop_target(&copying);
-	bool wanted = inode_find(task, copying.file, &copying.inode) &&
+	bool wanted = inode_find(task, copying.file, &copying.inode) && !copying.inode.in_replica &&
 		      segment_get(task, &copying.inode, copying.start, &copying.source) &&
 		      copying.source.id == copying.row.source;
 	pt_err err = wanted ? fill(&copying) : PT_OK;

@@ -149,7 +149,7 @@ void file_dispose(struct task *task, struct inode *inode)
 {
 	struct orphan orphan;
 	struct state own;
-	if (inode->links || inode->role != ROLE_PLAIN)
+	if (inode->links || inode->role != ROLE_PLAIN || inode->in_replica)
 		return;
 	if (!is_dead(task, inode)) {
 		if (!orphan_get(task, inode, &orphan))

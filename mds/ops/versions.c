@@ -139,7 +139,7 @@ bool version_keep_removed(struct task *task, struct inode *inode)
 static bool wants_version(struct task *task, const struct inode *inode, struct volume *volume)
 {
 	return !inode->version_kept && inode->links && volume_get(task, inode->id.volume, volume) &&
-	       volume->keep_versions;
+	       volume->keep_versions && !inode->in_replica;
 }
 
 static void mark_kept(struct task *task, struct inode *inode)
@@ -255,7 +255,7 @@ static pt_err purge_versions(struct job *job)
 	struct inode kept;
 	for (size_t drops = 0;
 	     inode_find(task, (struct file_id){ job->subject.first, job->subject.second }, &kept) &&
-	     kept.role == ROLE_KEPT;
+	     kept.role == ROLE_KEPT && !kept.in_replica;
 	     drops++) {
 		if (drops == DROPS_PER_STEP || task_is_heavy(task))
 			return task_yield(task);
@@ -267,7 +267,7 @@ static pt_err purge_versions(struct job *job)
 static uint64_t find_oldest(struct task *task, const struct volume *volume, struct inode *root,
 			    struct kept *oldest)
 {
-	if (!volume->keep_versions_ms)
+	if (!volume->keep_versions_ms || volume_is_replica(volume))
 		return UINT64_MAX;
 	INVARIANT(inode_get(task, volume, volume->root, root));
 	if (!kept_oldest(task, root, 0, oldest))

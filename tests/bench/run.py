@@ -17,6 +17,7 @@ import flood
 import load
 import metadata
 import multitude
+import replication
 import scale
 import snapshots
 import throughput
@@ -37,10 +38,11 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "flood": flood.flood,
     "soak": load.soak,
     "snapshots": snapshots.snapshots,
+    "replicate": replication.replicate,
 }
 # These take minutes.
 ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots",
-                "tier"}
+                "tier", "replicate"}
 OWN_DEFAULTS = {"tier": {"files": 1000, "turns": 3},
                 "meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
                 "tls": {"files": 100000}}
@@ -74,7 +76,7 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
             ("servers", 1000, "crowd: data servers"),
             ("opens", 100, "takeover: files that each client opens and locks"),
             ("minutes", 10, "soak: its length"),
-            ("volume-files", 1000000, "snapshots: files in the large volume"),
+            ("volume-files", 1000000, "snapshots and replicate: files in the large volume"),
             ("writers", 1000, "snapshots: files that are open for writing"),
             ("snapshots", 10000, "snapshots: how many a volume has for the rates")]:
         parser.add_argument(f"--{flag}", type=positive, default=default, metavar="N",

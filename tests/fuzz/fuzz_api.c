@@ -156,6 +156,12 @@ static const char *const seeds[] = {
 	"POST /v1/tokens {'name':'t','role':'reader','volumes':['d*']}\nGET /v1/tokens?from=1\n"
 	"DELETE /v1/tokens/t\nGET /v1/audit?last=2\nGET /v1/certificate\n?POST "
 	"/v1/certificate/renew",
+	"POST " VOLUME "/replication {'endpoints':['https://mds1'],'token':'" ADMIN_TOKEN "',"
+	"'ca':'','volume':'twin','every_ms':1000,'keep':2}\nGET /v1/replications?from=0\n"
+	"POST " VOLUME "/replication/sync\nPOST " VOLUME "/replication/pause\n"
+	"POST " VOLUME "/replication/resume {'discard':true}\nGET " VOLUME "/replication\n"
+	"?POST /v1/volumes/twin/replication/promote\n"
+	"?POST " VOLUME "/replication/reverse {'discard':true}\nDELETE " VOLUME "/replication",
 	"GET /v1/members\nGET /v1/members/mds1",
 	"?POST /v1/members {'name':'mds2','peer':'10.0.0.2:7000','api':'10.0.0.2:7001'}\n"
 	"?DELETE /v1/members/mds2\n?POST /v1/leader/transfer {'to':'mds1'}",

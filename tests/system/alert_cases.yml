@@ -195,3 +195,14 @@ tests:
         exp_samples:
           - {labels: '{alertname="PontoonClientFallback"}', value: 1}
           - {labels: '{alertname="PontoonDataServerUnreachable", server="ds1"}', value: 1}
+
+  - name: a replica falls behind
+    interval: 1m
+    input_series:
+      - {series: 'pontoon_replications_late{job="pontoon", instance="a"}', values: 0x60 1x60}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS[1h])', eval_time: 59m}
+      - expr: *firing
+        eval_time: 76m
+        exp_samples:
+          - {labels: '{alertname="PontoonReplicationLate"}', value: 1}

@@ -13,6 +13,7 @@ import ganesha
 import nfs4
 from cluster import wait_until
 from guest import Guest
+from sites import way_to
 from test_backup import restore, spare_node, wait_for_rest
 
 MIB = 2**20
@@ -239,3 +240,20 @@ def test_linux_uses_an_imported_tree_and_the_source_stays_as_it_was(filer, make_
     wait_until(lambda: not source_copies(cluster) and not cluster.used_data_files(), "all to go")
     cluster.run("fsck")
     assert picture(filer.top) == before
+
+
+@pytest.mark.long
+def test_an_imported_tree_is_replicated_with_its_data(filer, make_cluster, tmp_path):
+    east, west = make_cluster(nodes=1), make_cluster(nodes=1)
+    plant(filer.top)
+    east.run("volume", "create", "v")
+    east.run("import", filer.url, "/v/in")
+    east.run("replicate", "add", "v", "--to", way_to(west, tmp_path / "west.conf", west.token),
+             "--every", "1d")
+    east.run("replicate", "sync", "v")
+    (filer.top / "many/30").write_bytes(b"31")
+    east.run("import", filer.url, "/v/in")
+    assert east.json("replicate", "sync", "v")["last_round"] == {"bytes": 2, "segments": 1}
+    east.down()
+    assert (get(west, "/v/in/private/link"), get(west, "/v/in/many/30")) == (LONG, b"31")
+    west.run("fsck")

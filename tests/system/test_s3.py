@@ -18,6 +18,7 @@ import pytest
 import s3
 from cluster import wait_until
 from guest import Guest
+from sites import way_to
 from test_backup import restore, spare_node
 
 MIB = 2**20
@@ -398,3 +399,16 @@ def test_what_only_snapshots_hold_goes(meddled):
     assert meddled.get("/data/.snapshot/s/f") == SMALL
     assert "--snapshots tier=cold" in meddled.run("objective", "list").stdout
     meddled.run("snapshot", "delete", "data@s", "--yes")
+
+
+@pytest.mark.long
+def test_data_that_is_only_in_the_store_is_replicated(tier, make_cluster, tmp_path):
+    west = make_cluster(nodes=1, data_servers=1)
+    tier.put("/data/f")
+    tier.chill()
+    tier.await_cold()
+    tier.run("replicate", "add", "data", "--as", "twin", "--every", "1d", "--to",
+             way_to(west, tmp_path / "west.conf", west.token))
+    tier.run("replicate", "sync", "data")
+    assert west.run_bytes("fs", "get", "/twin/f", "-").stdout == CONTENT
+    tier.await_cold()

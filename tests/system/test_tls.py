@@ -176,6 +176,17 @@ def test_off_loopback_only_probes_are_answered_without_tls(remote, tmp_path):
     assert "s" * 16 in (tmp_path / "new/mds.conf").read_text()
 
 
+def test_off_loopback_neither_end_replicates_without_tls(remote, tmp_path):
+    remote("optional", "http")
+    body = json.dumps({"endpoints": ["http://10.0.0.1:2050"], "token": "t" * 16, "every_ms": 1000})
+    with closing(http.client.HTTPConnection("10.0.0.1", 2050, timeout=10)) as plain:
+        for path, cause in (("/v1/volumes/data/replication", b"not encrypted"),
+                            ("/v1/replicas/twin", b"takes TLS")):
+            plain.request("POST", path, body, {"Authorization": f"Bearer {'t' * 16}"})
+            answer = plain.getresponse()
+            assert answer.status == 400 and cause in answer.read()
+
+
 def test_member_add_sends_no_secret_in_the_clear(remote, tmp_path):
     remote("optional", "http").pontoon("member", "add", "mds2", "10.0.0.2", "--out",
                                        str(tmp_path / "new"))

@@ -17,6 +17,7 @@ GUARDED = [
     "objective set /team --snapshots tier=cold",
     "volume set team --quota 1G",
     "token create job --role operator",
+    "replicate add team --to {config} --as team-copy --every 1h",
 ]
 
 
@@ -72,7 +73,7 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     assert "not finalized" in cluster.run("status").stdout
     assert cluster.json("upgrade", "status")["state"] == "ready"
 
-    guarded = [command.format(tmp=tmp_path).split() for command in GUARDED]
+    guarded = [command.format(tmp=tmp_path, config=cluster.config).split() for command in GUARDED]
     for command in guarded:
         assert "upgrade finalize" in cluster.fails(*command), command
     client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]

@@ -10,6 +10,7 @@
 #include "dataplane/nfs3/engine.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/enrol.h"
+#include "tests/sim/cluster/couriers.h"
 #include "tests/sim/cluster/fiber.h"
 #include "tests/sim/cluster/store.h"
 #include "tests/sim/store/sim_store.h"
@@ -204,6 +205,7 @@ static void open_node(struct mds_host *node)
 	options.fleet.call_timeout_ms = CALL_TIMEOUT_MS;
 	options.fleet.stale_after_ms = 1000;
 	options.open_backend = sim_store_open;
+	options.courier = courier_of(node);
 	options.serving_changed = serving_changed;
 	options.arg = node;
 	node->options = options;
@@ -427,6 +429,7 @@ void cluster_free(void)
 	for (size_t i = 0; i < cluster.shape.node_count; i++)
 		if (cluster.nodes[i].node)
 			close_node(&cluster.nodes[i]);
+	couriers_free();
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		data_server_destroy(&cluster.data_servers[i]);
 	if (cluster.store.host)

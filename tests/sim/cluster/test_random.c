@@ -33,7 +33,7 @@ static const struct {
 	{ &moves_workload, "moves", 1 },	{ &attributes_workload, "attributes", 5 },
 	{ &visits_workload, "visits", 2 },	{ &volumes_workload, "volumes", 1 },
 	{ &upkeep_workload, "chores", 1 },	{ &imports_workload, "imported names", 3 },
-	{ &tiering_workload, "cold reads", 0 },
+	{ &tiering_workload, "cold reads", 0 }, { &sites_workload, "replicas", 0 },
 };
 
 struct totals {

@@ -22,6 +22,9 @@ extern const struct workload names_workload, data_workload, locks_workload, copi
 	moves_workload, attributes_workload, visits_workload, volumes_workload, upkeep_workload;
 extern const struct workload imports_workload;
 extern const struct workload tiering_workload;
+extern const struct workload sites_workload;
+/* What its `prepare` does for some seeds. */
+void sites_set_up(void);
 bool moves_are_on(void);
 /* Once the work is over: waits for what is still to move, and may drain a server. */
 void moves_finish(void);
