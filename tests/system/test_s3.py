@@ -344,6 +344,7 @@ def test_a_backup_of_cold_data_is_rehearsed_and_restored(tier, tmp_path):
     with spare_node(cluster, tmp_path / "rehearsal") as (spare, config):
         restore(cluster, config, backup, "--read-only")
         spare.restart("mds1")
+        spare.leader()
         assert spare.run_bytes("fs", "get", "/data/f", "-").stdout == CONTENT
         assert spare.json("fsck")["state"] == "clean"
 
@@ -351,6 +352,7 @@ def test_a_backup_of_cold_data_is_rehearsed_and_restored(tier, tmp_path):
     shutil.rmtree(cluster.dir / "mds1" / "data")
     restore(cluster, cluster.dir / "mds1" / "config", backup, "--take-over")
     cluster.restart("mds1")
+    cluster.leader()
     assert tier.get("/data/f") == CONTENT
     wait_until(lambda: cluster.log("mds1").count("is stamped") == 3, "the stamps")
     tier.run("backup", "purge", "--yes")
