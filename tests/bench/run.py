@@ -43,7 +43,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
 # These take minutes.
 ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots",
                 "tier", "replicate"}
-OWN_DEFAULTS = {"tier": {"files": 1000, "turns": 3},
+OWN_DEFAULTS = {"tier": {"files": 500, "size": 128, "turns": 3},
                 "meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
                 "tls": {"files": 100000}}
 
@@ -69,7 +69,7 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
             ("streams", 4, "data and tier: files that are moved side by side"),
-            ("size", 256, "data and tier: MiB in each file"),
+            ("size", 256, "data: MiB in each file; for tier 128"),
             ("turns", 7, "runs of each contender; for meta and scale 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover and crowd: clients"),
