@@ -152,7 +152,8 @@ struct server_usage blob_share_of(const struct blob *blob, uint64_t server)
 		return usage;
 	}
 	/* A copy that is being made beside enough current ones puts nothing at risk. */
-	bool at_risk = count_uncached(blob, COPY_UNVERIFIED) < blob->wanted_copies;
+	size_t wanted = blob_has_cold_copy(blob, COPY_OK) ? 1 : blob->wanted_copies;
+	bool at_risk = count_uncached(blob, COPY_UNVERIFIED) < wanted;
 	size_t made = count_uncached(blob, COPY_STALE);
 	usage.cached_copies = copy->purpose == COPY_CACHED;
 	usage.unverified_copies = copy->state == COPY_UNVERIFIED;
@@ -161,8 +162,8 @@ struct server_usage blob_share_of(const struct blob *blob, uint64_t server)
 		return usage;
 	}
 	usage.stale_copies = at_risk && copy->state == COPY_STALE;
-	if (copy == blob->copies && made < blob->wanted_copies)
-		usage.missing_copies = blob->wanted_copies - made;
+	if (copy == blob->copies && made < wanted)
+		usage.missing_copies = wanted - made;
 	return usage;
 }
 

@@ -85,7 +85,7 @@ struct blob {
 	bool insisted;	      /* The job that mends it may stop its writers. */
 	bool has_dropped;     /* A copy, whose data file may outlast the drop. */
 	bool suspect;	      /* Its next fence reads its cold copies back. */
-	size_t wanted_copies; /* As its objective last said. */
+	size_t wanted_copies; /* As its objective last said. An object stands for all. */
 	size_t copy_count;
 	struct copy copies[BLOB_MAX_COPIES]; /* By state, and cold ones last within each. */
 };

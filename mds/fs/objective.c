@@ -131,6 +131,7 @@ void objective_of_blob(struct task *task, const struct blob *blob, struct object
 		if (resolve(task, &volume, found ? &inode : NULL, objective))
 			return;
 	}
+	objective->is_adrift = true;
 	objective->default_copies &= blob->wanted_copies <= objective->copies;
 	objective->copies = MAX(objective->copies, blob->wanted_copies);
 }

@@ -27,6 +27,7 @@ struct objective {
 	struct label after;
 	struct label snapshots; /* Where data belongs that only snapshots hold. */
 	bool default_copies;	/* Of a resolved one: nobody has asked for that number. */
+	bool is_adrift;		/* Of a blob's: its file, or its whole volume, is gone. */
 	uint64_t source; /* Of a resolved one: the nearest inode that sets any field, or 0. */
 };
 

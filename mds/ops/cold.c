@@ -9,6 +9,18 @@
 /* Half of the shortest time after which data can be idle. */
 #define USE_GRAIN_MS 500
 
+static bool is_stored(const struct fleet *fleet, const struct blob *blob,
+		      const struct placement_goal *goal)
+{
+	for (size_t i = 0; i < blob_ok_copies(blob); i++) {
+		const struct placement_server *server = fleet_member(fleet, blob->copies[i].server);
+		/* Only a blob with another copy can do anything about a store that is lost. */
+		if (placement_suits(goal, server) && !server->draining && (!server->lost || i == 0))
+			return true;
+	}
+	return false;
+}
+
 static bool try_label(const struct fleet *fleet, const struct blob *blob, const struct label *label,
 		      bool is_idle, struct chill *chill)
 {
@@ -18,12 +30,7 @@ static bool try_label(const struct fleet *fleet, const struct blob *blob, const 
 	};
 	if (!fleet_has_store(fleet, chill->goal.on, true))
 		return false;
-	for (size_t i = 0; i < blob_ok_copies(blob); i++) {
-		const struct placement_server *server = fleet_member(fleet, blob->copies[i].server);
-		/* Only a blob with another copy can do anything about a store that is lost. */
-		chill->is_stored |= placement_suits(&chill->goal, server) && !server->draining &&
-				    (!server->lost || i == 0);
-	}
+	chill->is_stored = is_stored(fleet, blob, &chill->goal);
 	return is_idle || chill->is_stored;
 }
 
@@ -37,7 +44,14 @@ bool chill_find(const struct fleet *fleet, struct task *task, const struct blob 
 	    try_label(fleet, blob, &objective->on,
 		      unused_ms >= setting_get(task, SETTING_COLD_IDLE), chill))
 		return true;
-	return objective->after_ms && try_label(fleet, blob, &objective->after, aged, chill);
+	if (objective->after_ms && try_label(fleet, blob, &objective->after, aged, chill))
+		return true;
+	/* What sent it to its store may have gone with its file. That is no reason to fetch it. */
+	if (!objective->is_adrift || objective->on.key[0] || !blob_has_cold_copy(blob, COPY_OK))
+		return false;
+	*chill = (struct chill){ .goal = { .copies = 1, .cold = true },
+				 .is_idle = unused_ms >= setting_get(task, SETTING_COLD_IDLE) };
+	return chill->is_stored = is_stored(fleet, blob, &chill->goal);
 }
 
 struct blob chill_view(const struct chill *chill, const struct blob *blob)

@@ -50,16 +50,17 @@ static void assess(const struct mds *mds, struct task *task, const struct blob *
 		objective->on = objective->snapshots;
 		objective->after_ms = 0;
 	}
-	uint64_t idle_ms =
-		objective->after_ms || objective->on.key[0] ? unused_ms(task, blob, !is_held) : 0;
+	bool ages = objective->after_ms || objective->on.key[0] || objective->is_adrift;
+	uint64_t idle_ms = ages ? unused_ms(task, blob, !is_held) : 0;
 	bool is_cold = chill_find(mds->fleet, task, blob, objective, idle_ms, &chill);
+	assessment->goal = objective_goal(objective, mds->fleet, idle_ms);
 	if (is_cold && chill.is_stored) {
 		struct blob seen = chill_view(&chill, blob);
-		assessment->goal = chill.goal;
+		/* Its number of copies stays, for when it comes back. */
+		assessment->goal.cold = true;
 		assessment->plan = plan_of(mds, task, &seen, &chill.goal, attempt);
 		return;
 	}
-	assessment->goal = objective_goal(objective, mds->fleet, idle_ms);
 	if (blob_stays_on_source(mds->fleet, blob, objective, &assessment->goal))
 		assessment->goal = (struct placement_goal){ .copies = 1, .in_place = true };
 	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);

@@ -192,7 +192,8 @@ static void count_blob(struct task *task, struct slice key, struct slice value U
 	blob_load(task, key_part(key, 0), &blob);
 	CHECK(blob.flags == 0, "blob %" PRIu64 " is left with flags %u", blob.id, blob.flags);
 	size_t ok = blob_ok_copies(&blob);
-	CHECK(cluster.has_objectives ? ok == blob.copy_count && ok >= blob.wanted_copies
+	CHECK(cluster.has_objectives ? ok == blob.copy_count && (ok >= blob.wanted_copies ||
+								 blob_has_cold_copy(&blob, COPY_OK))
 				     : ok == cluster.shape.copies,
 	      "blob %" PRIu64 " has %zu ok copies", blob.id, ok);
 	recount->references += blob.references;

@@ -357,6 +357,46 @@ static void a_slow_store_holds_up_no_drain(void)
 	AWAIT(bytes_on_data_servers() == 0);
 }
 
+static void data_that_outlives_its_volume_stays_cold_and_comes_back_mirrored(void)
+{
+	store_add();
+	API_MUST(NULL, "POST /v1/volumes {'name':'a','copies':3}");
+	struct outcome root = { 0 }, opened = { 0 };
+	MUST(alice, &root, client_lookup, alice->client, NULL, "a");
+	MUST(alice, &opened, client_open, alice->client, &root.handle, "f",
+	     CLIENT_OPEN_WRITE | CLIENT_OPEN_CREATE, 0644);
+	struct open_file file = { alice, opened.file, opened.handle };
+	file_put(file, OFFSET, TEXT);
+	file_close(file);
+	demand("/a", "'after':'3s:" STORE_LABEL "'");
+	AWAIT(hot_copies("/a/f") == 0);
+	API_MUST(NULL, "POST /v1/volumes/a/snapshots {'name':'s'}");
+	API_MUST(NULL, "POST /v1/volumes/a/snapshots/s/clone {'name':'b'}");
+	API_MUST(NULL, "DELETE /v1/volumes/a?recursive=true");
+	configure("cold_idle", "1s"); /* Which also has all blobs looked at. */
+	sleep_ms(10000);
+	assert_int_equal(hot_copies("/b/f"), 0);
+	assert_path_holds("b/f", OFFSET, TEXT);
+	API_MUST(NULL, "PATCH /v1/data-servers/store {'duty':'draining'}");
+	AWAIT(map_count(&store->files) == 0);
+	assert_int_equal(hot_copies("/b/f"), 3);
+}
+
+static void a_deleted_file_stays_cold_and_keeps_its_number_of_copies(void)
+{
+	begin();
+	demand(PATH, "'copies':3,'after':'3s:" STORE_LABEL "'");
+	await_cold();
+	take_snapshot("s");
+	name_remove(alice, "f");
+	configure("cold_idle", "1s");
+	sleep_ms(10000);
+	assert_int_equal(bytes_on_data_servers(), 0);
+	API_MUST(NULL, "PATCH /v1/data-servers/store {'duty':'draining'}");
+	AWAIT(map_count(&store->files) == 0);
+	assert_int_equal(hot_copies("/data/.snapshot/s/f"), 3);
+}
+
 static void a_prefetch_stages_what_is_cold(void)
 {
 	begin_cold();
@@ -402,6 +442,8 @@ int main(void)
 		SCENE(a_store_that_is_given_up_loses_only_what_is_nowhere_else),
 		SCENE(a_store_that_comes_back_empty_is_filled_again),
 		SCENE(a_slow_store_holds_up_no_drain),
+		SCENE(data_that_outlives_its_volume_stays_cold_and_comes_back_mirrored),
+		SCENE(a_deleted_file_stays_cold_and_keeps_its_number_of_copies),
 		SCENE(a_prefetch_stages_what_is_cold),
 		SCENE(imported_data_goes_straight_to_the_store),
 	};
