@@ -259,7 +259,7 @@ static pt_err run_status(struct cli *cli, struct error *error)
 {
 	static const struct listing listing = { "VOLUME\tROLE\tSTATE\tEVERY\tLAG\tSNAPSHOT",
 						"No volume is replicated.", add_row };
-	json_t *items = json_array(), *item;
+	json_t *items = json_array(), *item = NULL;
 	size_t i;
 	pt_err err = cli->arg_count ? call(cli, "GET", "/replication", 0, &item, error)
 				    : fetch_pages(cli, "/v1/replications?", NULL, items, error);

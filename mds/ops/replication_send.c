@@ -244,7 +244,7 @@ static pt_err replicate(struct job *job)
 {
 	struct round *round = CONTAINER_OF(job, struct round, job);
 	struct side side = { .task = &job->task };
-	struct error error;
+	struct error error = { 0 };
 	if (volume_get(side.task, job->subject.first, &side.volume) &&
 	    replication_get(side.task, side.volume.id, &side.replication) &&
 	    (round->errand ? round->turn == side.replication.turn : begin(round, &side))) {
