@@ -277,7 +277,7 @@ static pt_err run_status(struct cli *cli, struct error *error)
 /* clang-format off */
 #define SETTING_FLAGS \
 	{ "to", "FILE", "a client.conf for the other cluster, with a replica token", 0 }, \
-	{ "as", "NAME", "the volume's name there (default: the same)", 0 }, \
+	{ "as", "NAME", "the volume's name there (at first: the same)", 0 }, \
 	{ "every", "TIME", "how often to send a snapshot, from 1s", 0 }, \
 	{ "keep", "N", "how many of them each site keeps (at first: 3)", 0 }
 #define DISCARD_FLAG \

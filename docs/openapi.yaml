@@ -1389,7 +1389,7 @@ components:
         endpoints: {type: array, maxItems: 16, items: {type: string}, description: The other site's API}
         token: {type: string, writeOnly: true}
         ca: {type: string, description: "In PEM. Without it, the system's authorities count"}
-        volume: {type: string, description: Its name at the other site; by default the same}
+        volume: {type: string, description: Its name at the other site; at first the same}
         every_ms: {type: integer, minimum: 1000, description: Needed at first}
         keep: {type: integer, minimum: 1, maximum: 1000, default: 3}
     Round:

@@ -73,8 +73,7 @@ static const struct call_route routes[] = {
 	{ "GET", "/v1/volumes/*/replication", get_replication, 0 },
 	{ "POST", "/v1/volumes/*/replication", add_replication, ROUTE_MUTATES | ROUTE_LONG },
 	{ "DELETE", "/v1/volumes/*/replication", remove_replication, ROUTE_MUTATES },
-	{ "POST", "/v1/volumes/*/replication/sync", hurry_replication,
-	  ROUTE_MUTATES | ROUTE_BARE | ROUTE_UNAUDITED },
+	{ "POST", "/v1/volumes/*/replication/sync", hurry_replication, ROUTE_MUTATES | ROUTE_BARE },
 	{ "POST", "/v1/volumes/*/replication/pause", pause_replication,
 	  ROUTE_MUTATES | ROUTE_BARE },
 	{ "POST", "/v1/volumes/*/replication/resume", resume_replication,
@@ -604,10 +603,13 @@ uint64_t control_body_limit(void *arg, const struct control_request *request)
 	char allowed[64] = "";
 	const struct call_route *route = find_route(request, allowed, sizeof(allowed));
 	struct token caller;
+	struct slice names[2] = { 0 };
 	bool may_stream = route && (route->flags & ROUTE_STREAM) && !request->origin.is_exposed &&
 			  token_authenticate(node_mds(control->node)->core, control->admin_token,
 					     request->authorization, &caller) == TOKEN_GOOD &&
-			  (caller.role == ROLE_REPLICA || caller.role == ROLE_ADMIN);
+			  (caller.role == ROLE_REPLICA || caller.role == ROLE_ADMIN) &&
+			  path_matches(route->path, request->target, names) &&
+			  token_has_volume(&caller, names[0]);
 	return may_stream ? STREAM_MAX_MESSAGE_BYTES : CONTROL_MAX_BODY_BYTES;
 }
 

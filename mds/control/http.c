@@ -15,6 +15,8 @@
 #define EXCHANGE_LIMIT_MS 30000
 /* The library cannot answer in the middle of a chunked body. Past this it hangs up instead. */
 #define MAX_SKIPPED_BYTES MIB
+/* Bodies above the usual limit, at once. More are refused as too large, and sent again. */
+#define MAX_LARGE_BODIES 16
 #define TLS_VERSIONS "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 
 /* One of the library's daemons. It has one certificate or none, so a renewal starts another, and
@@ -37,6 +39,7 @@ struct http {
 	const struct entrance *entering; /* Until the library has taken it. */
 	control_handler *handle;	 /* NULL while closing. */
 	control_limiter *limit;
+	size_t large_bodies;
 	void *arg;
 };
 
@@ -143,6 +146,7 @@ static void end_exchange(void *arg UNUSED, struct MHD_Connection *handle, void *
 	if (!exchange)
 		return;
 	INVARIANT(!exchange->suspended);
+	exchange->server->http->large_bodies -= exchange->max_body_bytes > CONTROL_MAX_BODY_BYTES;
 	const struct connection *connection = connection_of(handle);
 	if (connection)
 		env_timer_start(connection->limit, EXCHANGE_LIMIT_MS);
@@ -196,11 +200,16 @@ static struct control_request request_of(const struct exchange *exchange, const 
 
 static bool is_too_big(struct exchange *exchange, const char *method, uint64_t announced)
 {
-	const struct http *http = exchange->server->http;
+	struct http *http = exchange->server->http;
 	struct control_request request = request_of(exchange, method);
-	if (announced > exchange->max_body_bytes && http->handle)
-		exchange->max_body_bytes = http->limit(http->arg, &request);
-	return announced > exchange->max_body_bytes;
+	if (announced <= CONTROL_MAX_BODY_BYTES)
+		return false;
+	if (!http->handle || http->large_bodies == MAX_LARGE_BODIES ||
+	    announced > http->limit(http->arg, &request))
+		return true;
+	exchange->max_body_bytes = announced;
+	http->large_bodies++;
+	return false;
 }
 
 static void hand_over(struct exchange *exchange, const char *method)

@@ -124,10 +124,9 @@ static pt_err read_peer(const struct control_call *call, struct peer *peer, stru
 	if (json_object_get(call->body, "ca"))
 		TRY(field_get_text(call->body, "ca", peer->authority, sizeof(peer->authority),
 				   error));
-	text_format(peer->volume, sizeof(peer->volume), "%s", call->name);
-	if (json_object_get(call->body, "volume"))
-		TRY(field_get_text(call->body, "volume", peer->volume, sizeof(peer->volume),
-				   error));
+	if (!json_object_get(call->body, "volume"))
+		return PT_OK;
+	TRY(field_get_text(call->body, "volume", peer->volume, sizeof(peer->volume), error));
 	return admin_check_name("volume", peer->volume, sizeof(peer->volume), error);
 }
 

@@ -206,7 +206,7 @@ bool replication_needs_snapshot(struct task *task, const struct snapshot *snapsh
 uint64_t replication_lag_ms(const struct replication *replication, uint64_t now_ms)
 {
 	uint64_t taken_ms = (uint64_t)replication->common.taken_ns / 1000000;
-	return replication->common.stamp ? now_ms - MIN(now_ms, taken_ms) : 0;
+	return taken_ms ? now_ms - MIN(now_ms, taken_ms) : 0;
 }
 
 bool replication_is_late(const struct replication *replication, uint64_t now_ms)

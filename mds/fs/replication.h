@@ -102,7 +102,7 @@ struct stream_position position_decode(struct reader *in);
 /* How long until a round is due: 0 if it is, UINT64_MAX for never. */
 uint64_t replication_wait_ms(const struct replication *replication, uint64_t now_ms);
 bool replication_needs_snapshot(struct task *task, const struct snapshot *snapshot);
-/* The age of the snapshot that the replica shows. 0 until the first has arrived. */
+/* The age of the snapshot that the replica shows, or until there is one of the pairing. */
 uint64_t replication_lag_ms(const struct replication *replication, uint64_t now_ms);
 /* Whether it is meant to run, and keeps failing or has missed two rounds. */
 bool replication_is_late(const struct replication *replication, uint64_t now_ms);

@@ -115,11 +115,12 @@ pt_err side_reconcile(struct side *side, const struct standing *standing, struct
 			"what is here, run 'pontoon replicate resume %s --discard' here",
 			side->volume.name);
 	if (standing->common != replication->common.stamp)
-		return error_set(
-			error, PT_ERR_CONFLICT,
-			"the sites have diverged: the replica shows a snapshot that this site does "
-			"not go on from, as after a restore from a backup or a 'replicate remove'. "
-			"Rename or delete the replica, and run 'pontoon replicate add' for a full "
-			"copy");
+		return error_set(error, PT_ERR_CONFLICT,
+				 "the sites have diverged: the replica shows a snapshot that this "
+				 "site does not "
+				 "go on from, as after a restore from a backup. It may hold newer "
+				 "data than this site, so "
+				 "promote or rename it. For a full copy, run 'pontoon replicate "
+				 "remove' and 'add' here");
 	return PT_OK;
 }

@@ -52,7 +52,7 @@ static pt_err create(struct visit *visit, const char *name)
 						  .every_ms = message->every_ms,
 						  .keep = message->keep };
 	side_add_snapshot(side, &empty);
-	side->replication.common.snapshot = empty.id;
+	side->replication.common = (struct sync_point){ empty.id, 0, MAX(task->now_ns, 0) };
 	volume_show(task, volume, &empty);
 	side_interrupt(side);
 	side_put(side);
@@ -66,20 +66,22 @@ static pt_err find(struct visit *visit, const char *name)
 	const struct stream_message *message = &visit->reception->message;
 	struct side *side = &visit->side;
 	if (!volume_find(side->task, slice_of_text(name), &side->volume))
-		return message->kind == MESSAGE_OPEN ? create(visit, name)
-						     : error_set(visit->error, PT_ERR_NOT_FOUND,
-								 "there is no volume '%.80s': if "
-								 "it was renamed or deleted, "
-								 "name the site again",
-								 name);
+		return message->kind == MESSAGE_OPEN
+			       ? create(visit, name)
+			       : error_set(visit->error, PT_ERR_NOT_FOUND,
+					   "there is no volume '%.80s': if it was renamed, give "
+					   "its name with --as; if "
+					   "it was deleted, run 'pontoon replicate remove' and "
+					   "'add' for a full copy",
+					   name);
 	if (message->sender == side_identity(side))
 		return error_set(visit->error, PT_ERR_CONFLICT,
 				 "that is this very volume: give the other cluster's client.conf");
 	if (!replication_get(side->task, side->volume.id, &side->replication) ||
 	    side->replication.lineage != message->lineage || side->volume.root != message->root)
 		return error_set(visit->error, PT_ERR_EXISTS,
-				 "volume '%s' exists there, and is no copy of this one: rename or "
-				 "delete it, or choose another name with --as",
+				 "volume '%s' exists there, and is no copy of this one: rename "
+				 "it, or choose another name with --as",
 				 name);
 	return PT_OK;
 }

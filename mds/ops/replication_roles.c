@@ -70,6 +70,14 @@ static pt_err take_settings(const struct pairing *pairing, struct replication *r
 	return PT_OK;
 }
 
+static void name_other_volume(const struct side *side, struct peer *peer)
+{
+	struct peer known;
+	bool is_known = peer_get(side->task, side->volume.id, &known);
+	text_format(peer->volume, sizeof(peer->volume), "%s",
+		    is_known ? known.volume : side->volume.name);
+}
+
 /* Sends the first message of a pairing, and waits for the answer to the latest. */
 static pt_err converse(struct request *request, struct pairing *pairing, struct side *side,
 		       enum message_kind first, struct error *error)
@@ -81,6 +89,8 @@ static pt_err converse(struct request *request, struct pairing *pairing, struct 
 			return error_set(error, PT_ERR_INVALID,
 					 "the other site is not known here: give its client.conf "
 					 "with --to");
+		if (!pairing->peer.volume[0])
+			name_other_volume(side, &pairing->peer);
 		pairing->errand = errand_new(request->mds, &pairing->peer, 0);
 		pairing->volume = side->volume.id;
 		pairing->turn = side->replication.turn;
@@ -129,7 +139,8 @@ static pt_err find_or_prepare(struct request *request, const char *name, struct 
 	side->replication = (struct replication){ .volume = side->volume.id,
 						  .lineage = side_identity(side),
 						  .id = counter_next(task, COUNTER_SERIAL),
-						  .keep = REPLICATION_DEFAULT_KEEP };
+						  .keep = REPLICATION_DEFAULT_KEEP,
+						  .common.taken_ns = MAX(task->now_ns, 0) };
 	return replication_check_room(task, error);
 }
 
@@ -138,12 +149,9 @@ pt_err admin_replication_add(struct request *request, const char *name, struct p
 {
 	struct replication *replication = &side->replication;
 	TRY(find_or_prepare(request, name, side, error));
-	TRY(converse(request, pairing, side, MESSAGE_OPEN, error));
-	/* A new replica in place of one that had snapshots. */
-	if (!pairing->errand->standing.common && pairing->common) {
-		side_drop_snapshot(side, replication->offered.snapshot);
-		replication->common = replication->offered = (struct sync_point){ 0 };
-	}
+	/* Once a snapshot has arrived, no other replica may take that one's place. */
+	TRY(converse(request, pairing, side, replication->common.stamp ? MESSAGE_ASK : MESSAGE_OPEN,
+		     error));
 	return start_sending(request, pairing, side, error);
 }
 
@@ -299,6 +307,13 @@ static pt_err check_unchanged(const struct side *side, const struct snapshot *ba
 	buf_free(&position.key);
 	if (ended && !example[0])
 		return PT_OK;
+	if (!example[0])
+		return error_set(
+			error, PT_ERR_CONFLICT,
+			"there is too much to compare in one step, so changes there cannot be "
+			"ruled out. 'pontoon snapshot diff %s@%s %s' lists any there, and "
+			"--discard sets them aside in a snapshot",
+			volume->name, base->name, volume->name);
 	return error_set(
 		error, PT_ERR_CONFLICT,
 		"the sites have diverged: it has changes that never arrived here%s. "
@@ -317,10 +332,11 @@ static pt_err find_shared(const struct side *side, const struct stream_message *
 		    (shared->stamp == claim->stamp || shared->stamp == claim->base))
 			return PT_OK;
 	}
-	return error_set(error, PT_ERR_CONFLICT,
-			 "the sites have diverged, and have no snapshot in common to go on from. "
-			 "Rename or delete the volume there, then run 'pontoon replicate remove' "
-			 "and 'add' here for a full copy");
+	return error_set(
+		error, PT_ERR_CONFLICT,
+		"the sites have diverged, and have no snapshot in common to go on from. "
+		"The volume there may hold newer data, so keep it under another name. Then run "
+		"'pontoon replicate remove' and 'add' here for a full copy");
 }
 
 static pt_err stop_clients(struct request *request, const struct side *side, bool discards,
@@ -364,16 +380,18 @@ pt_err side_demote(struct request *request, struct side *side, const struct stre
 					     .common = shared,
 					     .branched = replication->branched,
 					     .arrival = ARRIVAL_UNSWEPT };
-	if (any_row_differs(side, &base)) {
-		snapshot_name_by_time(task, &side->volume, "before-reverse", &present);
-		snapshot_add(task, &side->volume, &present);
+	/* Even if nothing differs: the other site now decides what the common snapshot's fate is.
+	 */
+	bool differs = any_row_differs(side, &base);
+	snapshot_name_by_time(task, &side->volume, "before-reverse", &present);
+	snapshot_add(task, &side->volume, &present);
+	if (differs)
 		side_rewind(side);
-	}
 	volume_show(task, &side->volume, &base);
 	side_interrupt(side);
 	side_put(side);
-	event_add(task, EVENT_REPLICATION, "volume '%s' became a replica, at '%s'%s%s",
-		  side->volume.name, base.name,
-		  present.id ? "; what it was is in the snapshot " : "", present.name);
+	event_add(task, EVENT_REPLICATION,
+		  "volume '%s' became a replica, at '%s'; what it was is in '%s'",
+		  side->volume.name, base.name, present.name);
 	return PT_OK;
 }

@@ -14,7 +14,7 @@ from cluster import Cluster
 def way_to(cluster: Cluster, file: Path, token: str, ports: Sequence[int] = ()) -> Path:
     """Writes a client.conf for the cluster with TLS and this token, through any `ports`."""
     endpoints = ", ".join(f"https://127.0.0.1:{port}"
-                          for port in ports or map(cluster.api_port, cluster.nodes))
+                          for port in ports or [cluster.api_port(each) for each in cluster.nodes])
     file.write_text(f"endpoints = {endpoints}\ntoken = {token}\nca = {cluster.dir}/ca.pem\n")
     return file
 

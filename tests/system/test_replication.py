@@ -2,10 +2,11 @@
 
 import itertools
 import random
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -133,6 +134,7 @@ def test_a_replica_follows_its_source_in_private_and_takes_no_other_change(sites
     for command in "replicate status --json", "audit", "events":
         assert sites.token not in east.run(*command.split()).stdout
     assert f"POST /v1/replicas/{volume}" in west.run("audit").stdout
+    assert f"{volume}/replication/sync" in east.run("audit").stdout
 
 
 def test_a_replica_token_allows_nothing_else(sites):
@@ -144,6 +146,23 @@ def test_a_replica_token_allows_nothing_else(sites):
     for token, answer in (sites.token, 400), ("wrong", 401):
         assert west.api("POST", "/v1/replicas/v0", bytes(MIB), token=token).status == answer
     assert west.api("POST", "/v1/replicas/v0", bytes(7 * MIB), token=sites.token).status == 413
+
+
+def test_only_a_few_large_messages_are_taken_at_once(sites):
+    west, leader = sites.west, sites.west.leader()
+
+    def answer(volume):
+        return west.api("POST", f"/v1/replicas/{volume}", bytes(MIB), token=sites.token,
+                        node=leader).status
+    assert answer("data") == 413
+    with ExitStack() as stack:
+        for _ in range(16):
+            stack.enter_context(socket.create_connection(("127.0.0.1", west.api_port(leader)))
+                                ).sendall(b"POST /v1/replicas/v0 HTTP/1.1\r\nHost: x\r\n"
+                                          b"Content-Length: 999999\r\nAuthorization: Bearer "
+                                          + sites.token.encode() + b"\r\n\r\n")
+        wait_until(lambda: answer("v0") == 413, "a refusal", 5)
+    wait_until(lambda: answer("v0") == 400, "room again")
 
 
 def test_a_wrong_way_to_the_other_site_is_explained_and_changes_nothing(sites, tmp_path):
@@ -205,8 +224,8 @@ def test_promotion_and_fail_back_copy_only_changes_and_refuse_diverged_sites(sit
     assert status(west, volume)["role"] == "replica"
 
     east.run("replicate", "remove", volume, "--yes")
-    assert "diverged" in east.fails("replicate", "add", volume, "--to", sites.to_west, "--every",
-                                    "1h")
+    refusal = east.fails("replicate", "add", volume, "--to", sites.to_west, "--every", "1h")
+    assert "diverged" in refusal and "may hold newer data" in refusal
 
 
 @pytest.mark.long

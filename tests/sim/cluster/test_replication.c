@@ -204,6 +204,60 @@ static void deleting_both_volumes_in_mid_round_leaves_nothing(void)
 	check_only_pools_are_left();
 }
 
+static bool is_late(const char *volume)
+{
+	json_t *status;
+	API_MUST(&status, "GET " REPLICATION, volume);
+	bool late = json_is_true(json_object_get(status, "late"));
+	json_decref(status);
+	return late;
+}
+
+static void a_first_copy_that_stalls_is_late_at_the_replica(void)
+{
+	messages_to_admit = 0;
+	couriers.admit = admit_a_few;
+	API_MUST(NULL, "POST " REPLICATION " {%s,'volume':'" TWIN "','every_ms':1000}", VOLUME_NAME,
+		 other_site());
+	API_MUST(NULL, "POST " REPLICATION "/pause", VOLUME_NAME);
+	assert_false(is_late(TWIN));
+	sleep_ms(63000);
+	assert_true(is_late(TWIN));
+}
+
+static void adding_again_keeps_to_the_same_replica(void)
+{
+	replicate();
+	API_MUST(NULL, "POST " REPLICATION " {%s,'keep':1}", VOLUME_NAME, other_site());
+	assert_int_equal(
+		API(NULL, "POST " REPLICATION " {%s,'volume':'other'}", VOLUME_NAME, other_site()),
+		CONFLICT);
+	assert_int_equal(audit_count_rows(TABLE_VOLUME), 2);
+	name_put("file", 0, "text");
+	twins_sync(VOLUME_NAME);
+	assert_path_holds(TWIN "/file", 0, "text");
+}
+
+static void the_other_site_cannot_empty_a_volume_that_it_has_made_its_replica(void)
+{
+	json_t *list;
+	char path[128];
+	name_put("file", 0, "text");
+	replicate();
+	API_MUST(NULL, "POST " REPLICATION "/promote", TWIN);
+	struct outcome found = { 0 };
+	MUST(bob, &found, client_lookup, bob->client, NULL, TWIN);
+	DO(bob, client_remove, bob->client, &found.handle, "file");
+	API_MUST(NULL, "POST " REPLICATION "/reverse {%s,'volume':'%s','keep':1}", TWIN,
+		 other_site(), VOLUME_NAME);
+	twins_sync(TWIN);
+	API_MUST(&list, "GET " SNAPSHOTS);
+	text_format(path, sizeof(path), VOLUME_NAME "/.snapshot/%s/file",
+		    text_in(json_array_get(json_object_get(list, "items"), 0), "name"));
+	json_decref(list);
+	assert_path_holds(path, 0, "text");
+}
+
 struct totals {
 	uint64_t comparisons, leader_changes, fscks;
 };
@@ -268,6 +322,9 @@ int main(void)
 		SCENE(promoting_in_mid_round_gives_the_last_whole_snapshot),
 		SCENE(reversing_sends_only_what_changed_and_waits_for_writers_to_close),
 		SCENE(lost_data_holds_replication_up_until_its_file_is_removed),
+		SCENE(a_first_copy_that_stalls_is_late_at_the_replica),
+		SCENE(adding_again_keeps_to_the_same_replica),
+		SCENE(the_other_site_cannot_empty_a_volume_that_it_has_made_its_replica),
 		SCENE(deleting_both_volumes_in_mid_round_leaves_nothing),
 	};
 	if (getenv("PONTOON_SIM_SEEDS"))
