@@ -202,3 +202,9 @@ def tiering(ops: list[Op]) -> list[str]:
         elif op.type == OK and any(tokens != [written[op.key]] for tokens in op.result):
             problems.append(f"{op} is not the last write, {written[op.key]}")
     return problems
+
+
+def imports(ops: list[Op]) -> list[str]:
+    """There is one process, so each operation's value is the result that it must have."""
+    return [f"{op.f} of the {op.key} at {op.start:.3f} s gave {op.result}, not {op.value}"
+            for op in ops if op.type == OK and op.result != op.value]

@@ -15,7 +15,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Callable
 
@@ -203,6 +203,7 @@ class Cluster:
         self.is_closed = False
         self.machines: list[Machine] = []
         self.store: Store | None = None  # For the workload that tiers.
+        self.guests = ExitStack()  # Other servers, which workloads start.
         self._news = threading.Condition()
         # Servers die with the thread that started them, so that must outlive them.
         self.parent = ThreadPoolExecutor(1)
@@ -322,6 +323,7 @@ class Cluster:
         kill(*self.machines)
         if self.store:
             self.store.close()
+        self.guests.close()
         for machine in self.machines:
             os.close(machine.namespace)
         self.parent.shutdown()

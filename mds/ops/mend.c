@@ -81,12 +81,14 @@ void blob_assess(const struct mds *mds, struct task *task, const struct blob *bl
 	blob_assess_for(mds, task, blob, assessment);
 }
 
-static enum job_kind kind_for(const struct assessment *assessment)
+/* A whole filer may be moving off, and must not hold up repair. */
+static enum job_kind kind_for(const struct blob *blob, const struct assessment *assessment)
 {
 	const struct plan *plan = &assessment->plan;
 	if (assessment->goal.cold || (plan->action == PLAN_ADD && plan->server->cold))
 		return JOB_TIER_BLOB;
-	return plan->sound_copies < assessment->goal.copies ? JOB_MEND_BLOB : JOB_MOVE_BLOB;
+	bool is_short = plan->sound_copies < assessment->goal.copies;
+	return is_short && !blob->copies[0].foreign ? JOB_MEND_BLOB : JOB_MOVE_BLOB;
 }
 
 void blob_schedule_mend(const struct mds *mds, struct task *task, const struct blob *blob)
@@ -95,8 +97,8 @@ void blob_schedule_mend(const struct mds *mds, struct task *task, const struct b
 	blob_assess(mds, task, blob, &assessment);
 	if (assessment.plan.action != PLAN_MET || blob->deferred ||
 	    blob->wanted_copies != assessment.goal.copies)
-		job_add(task, kind_for(&assessment), (struct job_subject){ .first = blob->id },
-			MEND_DELAY_MS);
+		job_add(task, kind_for(blob, &assessment),
+			(struct job_subject){ .first = blob->id }, MEND_DELAY_MS);
 }
 
 static void set_insisted(struct task *task, uint64_t id, bool insisted)
@@ -112,7 +114,7 @@ static void set_insisted(struct task *task, uint64_t id, bool insisted)
 void blob_insist(struct task *task, const struct blob *blob, const struct assessment *assessment)
 {
 	set_insisted(task, blob->id, true);
-	job_add_ranked(task, kind_for(assessment), (struct job_subject){ .first = blob->id },
+	job_add_ranked(task, kind_for(blob, assessment), (struct job_subject){ .first = blob->id },
 		       assessment->plan.sound_copies);
 }
 

@@ -14,6 +14,7 @@ from stage import ROOT, Stage, positive
 import encryption
 import failovers
 import flood
+import imports
 import load
 import metadata
 import multitude
@@ -29,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "meta": metadata.meta,
     "scale": scale.scale,
     "tls": encryption.tls,
+    "import": imports.imports,
     "data": throughput.data,
     "tier": tiering.tier,
     "failover": failovers.failover,
@@ -42,10 +44,10 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
 }
 # These take minutes.
 ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots",
-                "tier", "replicate"}
+                "tier", "replicate", "import"}
 OWN_DEFAULTS = {"tier": {"files": 500, "size": 128, "turns": 3},
                 "meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
-                "tls": {"files": 100000}}
+                "tls": {"files": 100000}, "import": {"files": 100000, "turns": 3}}
 
 
 def rows_of(text: str) -> list[str]:
@@ -65,12 +67,12 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
     for flag, default, meaning in [
             ("rounds", 30, "changes of leader, or calls, for each figure"),
             ("idle", 20, "idle and crowd: seconds at rest"),
-            ("files", 10000, "files in a run; for meta and tls 100000, for scale 50000"),
+            ("files", 10000, "files in a run; for meta, tls and import 100000, for scale 50000"),
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
             ("streams", 4, "data and tier: files that are moved side by side"),
             ("size", 256, "data: MiB in each file; for tier 128"),
-            ("turns", 7, "runs of each contender; for meta and scale 3"),
+            ("turns", 7, "runs of each contender; for meta, scale and import 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover and crowd: clients"),
             ("servers", 1000, "crowd: data servers"),

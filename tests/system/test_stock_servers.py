@@ -172,3 +172,16 @@ def test_a_client_off_the_rdma_network_uses_tcp(mixed):
     before = rdma_transfers(mixed.guest)
     write_and_read(mixed, "fallen-back")
     assert rdma_transfers(mixed.guest) == before
+
+
+@pytest.mark.parametrize("name, clients", [("open", "10.0.0.0/24"), ("shut", "10.0.0.0/29")])
+def test_a_read_only_export_of_nfsd_is_imported(mixed, name, clients):
+    """The second is exported to the metadata servers alone, so the guest reads through them."""
+    network, guest, top = mixed.network, mixed.guest, f"/tmp/{name}"
+    guest.run(f"""mkdir -p {top}/own; cd {top}; head -c {SEGMENT + 5} /dev/urandom >own/file
+        ln own/file link; ln -s own/file symbolic; chown -R 5:5 own; chmod -R go= own
+        {EXPORT},fsid={5 + (name == "shut")},ro,root_squash {clients}:{top}""")
+    before = ask(network, "status")["nfs"]["bytes_read"]
+    assert ask(network, "import", f"nfs://{NFSD}{top}", f"/data/{name}")["files"] == 3
+    guest.run(f"cd /mnt/{name}; cmp symbolic {top}/link; test link -ef own/file")
+    assert (ask(network, "status")["nfs"]["bytes_read"] > before) == (name == "shut")

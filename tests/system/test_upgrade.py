@@ -76,6 +76,8 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     guarded = [command.format(tmp=tmp_path, config=cluster.config).split() for command in GUARDED]
     for command in guarded:
         assert "upgrade finalize" in cluster.fails(*command), command
+    assert "upgrade finalize" in cluster.fails("import", f"nfs://127.0.0.1:{cluster.port + 45}/x",
+                                               "/team/imported")
     client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]
     assert client.attempt(*grant) == "ATTRNOTSUPP"
     assert not offers_umask(client)

@@ -1,5 +1,6 @@
 /* Imports, from a filer that fails the run if anything could change it. */
 #include "mds/core/tables.h"
+#include "mds/fs/inode.h"
 #include "tests/sim/cluster/filer.h"
 #include "tests/sim/cluster/placing.h"
 #include "tests/sim/cluster/scene.h"
@@ -210,6 +211,49 @@ static void a_client_that_the_source_refuses_reads_through_the_leader(void)
 	end();
 }
 
+static void a_cached_copy_outlives_a_source_that_is_given_up(void)
+{
+	begin();
+	filer_make(top, A, NF4REG, 100);
+	filer_make(top, B, NF4REG, 100);
+	import_expecting((struct counts){ .added = 2 });
+	set_label(0, "rack", "near");
+	API_MUST(NULL, "POST /v1/prefetch {'path':'" TOP "/a','on':'rack=near'}");
+	sleep_ms(3000);
+	struct blob blob = blob_at(TOP "/a", 0);
+	assert_true(blob.copies[0].foreign && blob_ok_copies(&blob) == 2);
+	filer.is_silent = true;
+	sleep_ms(5000);
+	assert_int_equal(try_reading(bob, SEEN "/a"), PT_OK);
+	API_MUST(NULL, "DELETE /v1/data-servers/source1?lost=true");
+	assert_int_equal(try_reading(bob, SEEN "/b"), PT_ERR_IO);
+	struct client_handle here = find("in/top");
+	DO(alice, client_remove, alice->client, &here, "b");
+	await_objectives();
+	blob = blob_at(TOP "/a", 0);
+	assert_true(!blob_has_foreign_copy(&blob) && blob_ok_copies(&blob) == 2);
+	assert_int_equal(try_reading(bob, SEEN "/a"), PT_OK);
+	end();
+}
+
+static void a_huge_file_comes_whole_unless_a_limit_forbids_it(void)
+{
+	begin();
+	filer_make(top, A, NF4REG, 3 * GIB);
+	filer_make(top, B, NF4REG, FILE_MAX_BYTES + 1);
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'quota_bytes':%" PRIu64 "}", GIB);
+	import_expecting((struct counts){ .problems = 2 });
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'quota_bytes':%" PRIu64 "}", 4 * GIB);
+	filer_unlink(top, B);
+	import_expecting((struct counts){ .added = 1 });
+	assert_int_equal(blob_at(TOP "/a", 0).end, 2 * MIB);
+	filer_make(top, A, NF4REG, 2 * GIB);
+	import_expecting((struct counts){ .changed = 1 });
+	compare();
+	assert_true(audit_fsck(256));
+	end();
+}
+
 static void expect_end(uint64_t id, const char *state)
 {
 	json_t *import;
@@ -262,6 +306,8 @@ int main(void)
 		SCENE(importing_again_spares_what_was_changed_or_moved_here),
 		SCENE(what_cannot_be_read_is_listed_and_removes_nothing),
 		SCENE(a_client_that_the_source_refuses_reads_through_the_leader),
+		SCENE(a_cached_copy_outlives_a_source_that_is_given_up),
+		LARGE_SCENE(a_huge_file_comes_whole_unless_a_limit_forbids_it),
 		SCENE(an_import_waits_for_its_source_until_it_is_stopped),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
