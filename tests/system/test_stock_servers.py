@@ -183,5 +183,6 @@ def test_a_read_only_export_of_nfsd_is_imported(mixed, name, clients):
         {EXPORT},fsid={5 + (name == "shut")},ro,root_squash {clients}:{top}""")
     before = ask(network, "status")["nfs"]["bytes_read"]
     assert ask(network, "import", f"nfs://{NFSD}{top}", f"/data/{name}")["files"] == 3
-    guest.run(f"cd /mnt/{name}; cmp symbolic {top}/link; test link -ef own/file")
+    guest.run(f"""cd /mnt/{name}; setpriv --reuid 5 --regid 5 --clear-groups \\
+        sh -ec 'cmp symbolic {top}/link; test link -ef own/file'""")
     assert (ask(network, "status")["nfs"]["bytes_read"] > before) == (name == "shut")
