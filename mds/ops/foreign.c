@@ -5,7 +5,6 @@
 #include "dataplane/source.h"
 #include "mds/core/events.h"
 #include "mds/fs/path.h"
-#include "mds/ops/devices.h"
 
 bool blob_stays_on_source(const struct fleet *fleet, const struct blob *blob,
 			  const struct objective *objective, const struct placement_goal *goal)
@@ -47,7 +46,7 @@ pt_err foreign_check(struct request *request, struct blob *blob)
 	return blob_wait(&request->task, blob);
 }
 
-void foreign_shape_grant(const struct blob *blob, struct grant *grant)
+void foreign_shape_grant(struct grant *grant)
 {
 	for (struct copy *mirror = grant->mirrors; mirror < grant->mirrors + grant->mirror_count;
 	     mirror++) {
@@ -57,10 +56,6 @@ void foreign_shape_grant(const struct blob *blob, struct grant *grant)
 		INVARIANT(source_file_of(&mirror->locator, &file));
 		mirror->locator = file.handle;
 		mirror->ids = file.reader;
-		/* Linux merges touching segments that have the same device and handle, and keeps
-		 * only the higher part. So neighbours name two variants of the device. */
-		if (blob->offset / (blob->end - blob->offset) % 2)
-			grant->write_order = DEVICE_MAX_ORDER;
 	}
 }
 

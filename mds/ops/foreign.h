@@ -13,6 +13,6 @@ bool blob_stays_on_source(const struct fleet *fleet, const struct blob *blob,
  * Otherwise the blob goes on without that copy, or gives PT_ERR_IO. */
 pt_err foreign_check(struct request *request, struct blob *blob);
 /* Turns a foreign mirror into what its source expects of a client. */
-void foreign_shape_grant(const struct blob *blob, struct grant *grant);
+void foreign_shape_grant(struct grant *grant);
 
 void foreign_report_change(struct task *task, const struct blob *blob, size_t copy);

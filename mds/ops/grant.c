@@ -283,7 +283,7 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 	TRY(take_for_reading(request, inode, offset, client->id, &blob, &grant->layout));
 	grant->mirror_count =
 		mirrors_for_reading(request->mds->fleet, &blob, client, grant->mirrors);
-	foreign_shape_grant(&blob, grant);
+	foreign_shape_grant(grant);
 	return PT_OK;
 }
 

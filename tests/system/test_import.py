@@ -208,11 +208,12 @@ def test_linux_uses_an_imported_tree_and_the_source_stays_as_it_was(filer, make_
             assert guest.run(f"cd {path}; {LISTING} | md5sum; {sums}") == f"{listing}\n{contents}"
 
         guest.run(f"cp {share}/long /tmp/long; {mount}/data /mnt")
-        # Backwards, since Linux would merge a segment into the one after it.
+        # These segments share a device and a handle, so Linux may merge them. None may be lost.
         process = guest.process("/mnt/in")
         fd = process.open("long", os.O_RDONLY | os.O_DIRECT)
         for offset in range(4 * MIB, -1, -MIB // 2):
             assert process.pread(fd, 8192, offset) == LONG[offset:offset + 8192]
+        assert guest.calls()["LAYOUTGET"] == 5
         process.close(fd)
         check_whole("/mnt/in")
         assert guest.run("cd /mnt/in; test long -ef private/link; stat -c %t:%T device") == "1:3"

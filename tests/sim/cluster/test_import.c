@@ -4,6 +4,7 @@
 #include "tests/sim/cluster/filer.h"
 #include "tests/sim/cluster/placing.h"
 #include "tests/sim/cluster/scene.h"
+#include "tests/sim/cluster/store.h"
 
 #define SEEN VOLUME_NAME "/in/top" /* By a client. */
 #define TOP "/" SEEN
@@ -236,6 +237,23 @@ static void a_cached_copy_outlives_a_source_that_is_given_up(void)
 	end();
 }
 
+static void idle_data_goes_from_its_source_straight_to_a_store(void)
+{
+	begin();
+	store_add();
+	filer_make(top, A, NF4REG, LONG_BYTES);
+	demand("/" VOLUME_NAME, "'after':'10s:" STORE_LABEL "'");
+	import_expecting((struct counts){ .added = 1 });
+	sleep_ms(3000);
+	assert_true(is_foreign(TOP "/a", 0));
+	filer_unlist();
+	filer.is_silent = true;
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		assert_int_equal(usage_of(i).copies, 0);
+	compare();
+	end();
+}
+
 static void a_huge_file_comes_whole_unless_a_limit_forbids_it(void)
 {
 	begin();
@@ -278,6 +296,8 @@ static uint64_t start_and_stall(void)
 static void an_import_waits_for_its_source_until_it_is_stopped(void)
 {
 	begin();
+	struct client_handle parent = find("in");
+	DO(alice, client_mkdir, alice->client, &parent, "top", 0755);
 	take_snapshot("before");
 	filer_change_at_random(60);
 	uint64_t id = start_and_stall();
@@ -307,6 +327,7 @@ int main(void)
 		SCENE(what_cannot_be_read_is_listed_and_removes_nothing),
 		SCENE(a_client_that_the_source_refuses_reads_through_the_leader),
 		SCENE(a_cached_copy_outlives_a_source_that_is_given_up),
+		SCENE(idle_data_goes_from_its_source_straight_to_a_store),
 		LARGE_SCENE(a_huge_file_comes_whole_unless_a_limit_forbids_it),
 		SCENE(an_import_waits_for_its_source_until_it_is_stopped),
 	};
