@@ -204,6 +204,18 @@ static void deleting_both_volumes_in_mid_round_leaves_nothing(void)
 	check_only_pools_are_left();
 }
 
+static void a_kept_file_that_a_rollback_brings_back_arrives_with_its_data(void)
+{
+	API_MUST(NULL, "PATCH /v1/volumes/" VOLUME_NAME " {'keep_versions':1}");
+	name_put("file", 0, "text");
+	take_snapshot("then");
+	name_remove(alice, "file");
+	replicate();
+	API_MUST(NULL, "POST " SNAPSHOTS "/then/rollback");
+	twins_sync(VOLUME_NAME);
+	assert_path_holds(TWIN "/file", 0, "text");
+}
+
 static bool is_late(const char *volume)
 {
 	json_t *status;
@@ -322,6 +334,7 @@ int main(void)
 		SCENE(promoting_in_mid_round_gives_the_last_whole_snapshot),
 		SCENE(reversing_sends_only_what_changed_and_waits_for_writers_to_close),
 		SCENE(lost_data_holds_replication_up_until_its_file_is_removed),
+		SCENE(a_kept_file_that_a_rollback_brings_back_arrives_with_its_data),
 		SCENE(a_first_copy_that_stalls_is_late_at_the_replica),
 		SCENE(adding_again_keeps_to_the_same_replica),
 		SCENE(the_other_site_cannot_empty_a_volume_that_it_has_made_its_replica),
