@@ -77,6 +77,9 @@ static pt_err keep_vigil(struct cli *cli, struct vigil vigil, struct error *erro
 	if (err == PT_OK && !cli->json && tally_segments(sum, "skipped"))
 		printf("%s left out, being written or lost, such as %s\n",
 		       format_tally(sum, "skipped").text, tally_example(sum, "skipped"));
+	if (err == PT_OK && !cli->json && tally_segments(sum, "on_source"))
+		printf("Of those, %s still need the source of their import, such as %s\n",
+		       format_tally(sum, "on_source").text, tally_example(sum, "on_source"));
 	json_decref(sum);
 	json_decref(vigil.body);
 	return err;

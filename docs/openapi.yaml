@@ -737,7 +737,7 @@ paths:
       summary: Count the protected segments of a tree, of a data server, or of all
       responses:
         "200":
-          description: The tallies `done`, `left` and `failed`
+          description: The tallies `done`, `left` and `failed`, and of the first, `on_source`
           content: {application/json: {schema: {$ref: "#/components/schemas/TallyPage"}}}
         default: {$ref: "#/components/responses/Problem"}
     post:
@@ -745,7 +745,7 @@ paths:
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200":
-          description: The tallies `done`, `left` and `failed`
+          description: The tallies `done`, `left` and `failed`, and of the first, `on_source`
           content: {application/json: {schema: {$ref: "#/components/schemas/TallyPage"}}}
         default: {$ref: "#/components/responses/Problem"}
   /v1/prefetch:

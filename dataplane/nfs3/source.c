@@ -55,6 +55,8 @@ static bool check_unchanged(struct task *task, const fattr3 *now)
 	return same;
 }
 
+static void read_file(struct task *task);
+
 static void stat_received(struct task *task, nfsstat3 status, struct slice results)
 {
 	GETATTR3res reply;
@@ -62,9 +64,16 @@ static void stat_received(struct task *task, nfsstat3 status, struct slice resul
 	if (!check(task, status) || !check_parsed(task, XDR_TAKE(&results, GETATTR3res, &reply)) ||
 	    !check_unchanged(task, attributes))
 		return;
+	if (task->request.op == ENGINE_STAT && !task->request.length &&
+	    attributes->uid != task->file.reader.uid) {
+		task->request.length = 1;
+		read_file(task);
+		return;
+	}
 	note_attributes(task, attributes);
 	task->result.stat.size = task->file.length;
-	task->result.data = buf_slice(&task->data);
+	if (task->request.op == ENGINE_READ)
+		task->result.data = buf_slice(&task->data);
 	task_succeed(task);
 }
 
@@ -80,12 +89,39 @@ static uint32_t next_read_bytes(const struct task *task)
 			     task->server->link.max_read_bytes);
 }
 
-static void read_file(struct task *task);
+static void owner_received(struct task *task, nfsstat3 status, struct slice results)
+{
+	GETATTR3res reply;
+	const fattr3 *attributes = &reply.GETATTR3res_u.resok.obj_attributes;
+	if (!check(task, status) || !check_parsed(task, XDR_TAKE(&results, GETATTR3res, &reply)))
+		return;
+	task->file.reader = (struct engine_ids){ attributes->uid, attributes->gid };
+	read_file(task);
+}
+
+/* The file may have been given away since its import. */
+static void read_as_another(struct task *task)
+{
+	if (++task->denials == 1) {
+		put_file(task);
+		task_call(task, NFSPROC3_GETATTR, AS_ROOT, owner_received);
+	} else if (task->denials == 2) {
+		task->file.reader = AS_ROOT;
+		read_file(task);
+	} else {
+		task_fail(task, PT_ERR_STALE,
+			  "neither its owner nor root may read the file any more");
+	}
+}
 
 static void piece_read(struct task *task, nfsstat3 status, struct slice results)
 {
 	struct reader in = after_status(results);
 	post_op_attr attributes;
+	if (is_denial(status)) {
+		read_as_another(task);
+		return;
+	}
 	if (!check(task, status))
 		return;
 	bool parsed = XDR_TAKE(&in.rest, post_op_attr, &attributes);
@@ -124,7 +160,12 @@ static void begin_file(struct task *task)
 	}
 	uint64_t left = task->file.length - MIN(task->file.length, request->offset);
 	request->locator = task->file.handle;
-	request->length = request->op == ENGINE_READ ? (uint32_t)MIN(request->length, left) : 0;
+	request->length = (uint32_t)MIN(request->length, left);
+	/* A fence, and the stat of a file with a new owner, see whether a byte can be read. */
+	if (request->op != ENGINE_READ) {
+		request->offset = 0;
+		request->length = request->op == ENGINE_FENCE;
+	}
 	read_file(task);
 }
 

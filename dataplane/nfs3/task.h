@@ -36,7 +36,8 @@ struct task {
 	fattr3 attributes; /* The latest that the server gave. */
 	fattr3 earlier;
 	struct source_file file;
-	task_step *then; /* For steps that several requests share. */
+	unsigned denials; /* Of reads of that. */
+	task_step *then;  /* For steps that several requests share. */
 
 	/* The rest belongs to engine.c. */
 	enum { TASK_PAUSED, TASK_WAITING, TASK_CALLING } state;

@@ -76,7 +76,7 @@ struct blob {
 	uint64_t wanted_length;
 	uint64_t writer; /* While unsettled. */
 	/* The first copy's mtime as last taken into the inode, and the serial number at which the
-	 * inode was last known to be up to date. */
+	 * inode was last known to be up to date, or at which a foreign copy was dropped. */
 	int64_t seen_mtime_ns;
 	uint64_t seen_serial;
 	uint64_t used_ms; /* By the wall clock: about when it was last read or written. */

@@ -29,6 +29,8 @@ static void judge_blob(void *arg, struct file_id file, struct blob *blob)
 	enum protection protection = blob_protection(mds, &call->request.task, blob, &assessment);
 	if (protection == PROTECTION_MET) {
 		tally_add(call, "done", blob);
+		if (assessment.goal.in_place)
+			tally_example(call, "on_source", file, blob, NULL);
 	} else if (protection == PROTECTION_AWAY) {
 		tally_example(call, "left", file, blob, AWAITS_SERVER);
 	} else if (protection == PROTECTION_COMING) {
@@ -66,7 +68,8 @@ pt_err check_protection(struct control_call *call, struct error *error)
 		walk.server = server.id;
 	}
 	TRY(fleet_await_probes(call->request.mds->fleet, &call->request.task));
-	return tally_page(call, &walk, (const char *[]){ "done", "left", "failed", NULL }, error);
+	return tally_page(call, &walk,
+			  (const char *[]){ "done", "left", "failed", "on_source", NULL }, error);
 }
 
 struct prefetching {

@@ -36,7 +36,7 @@ enum job_kind {
 	JOB_MOVE_BLOB,	     /* as JOB_MEND_BLOB */
 	JOB_WATCH_WRITER,    /* blob, its data file's mtime, progress (see idle.c) */
 	JOB_SURVEY,	     /* server, or 0 for all blobs */
-	JOB_RECALL_SERVER,   /* server */
+	JOB_RECALL_SERVER,   /* server, or 0 for the sources that blobs have left */
 	JOB_WRITE_OFF,	     /* server, the issue of its marker, whether it is given up */
 	JOB_SCRUB,	     /* - */
 	JOB_FORGET_SERVER,   /* server */

@@ -16,7 +16,7 @@ bool blob_stays_on_source(const struct fleet *fleet, const struct blob *blob,
 		    !(blob->copies[i].cold && blob->copies[i].state == COPY_STALE))
 			return false;
 	const struct placement_server *source = fleet_member(fleet, blob->copies[0].server);
-	if (source->draining)
+	if (source->draining || label_is_cold(fleet, &objective->on))
 		return false;
 	return goal->on.key ? placement_has_label(source, goal->on)
 			    : !(objective->fields & OBJECTIVE_COPIES) && !goal->spread;

@@ -279,6 +279,17 @@ static bool is_still_reached(struct merge *merge, const struct inode *file,
 	return true;
 }
 
+static bool has_data_here(struct merge *merge, const struct inode *file)
+{
+	struct blob blob = { .end = 0 };
+	while (file->type == INODE_FILE && segment_next(merge->task, file, blob.end, &blob)) {
+		merge->segments++;
+		if (blob_ok_copies(&blob) > blob.copies[0].foreign)
+			return true;
+	}
+	return false;
+}
+
 /* Returns whether the name may stay with `old`. */
 static bool keep_file(struct merge *merge, const struct inode *directory, struct inode *old,
 		      const struct source_entry *entry)
@@ -286,9 +297,11 @@ static bool keep_file(struct merge *merge, const struct inode *directory, struct
 	struct inode linked;
 	if (old->imported.version != version_of(merge, entry))
 		return false;
-	if (find_linked(merge, entry, &linked))
-		return linked.id.inode == old->id.inode;
-	if (!is_still_reached(merge, old, entry))
+	bool is_linked = find_linked(merge, entry, &linked);
+	if (is_linked && linked.id.inode == old->id.inode)
+		return true;
+	/* A new name that was met first must not put data that is here back on the source. */
+	if (!is_still_reached(merge, old, entry) || (is_linked && !has_data_here(merge, old)))
 		return false;
 	note_linked(merge, entry, old);
 	if (follow_attributes(merge, old, entry))
@@ -384,17 +397,6 @@ bool merge_may_lose(const struct merge *merge, const struct inode *inode)
 {
 	return inode->type == INODE_DIRECTORY ? is_sealed(merge, inode)
 					      : is_untouched(merge, inode);
-}
-
-static bool has_data_here(struct merge *merge, const struct inode *file)
-{
-	struct blob blob = { .end = 0 };
-	while (file->type == INODE_FILE && segment_next(merge->task, file, blob.end, &blob)) {
-		merge->segments++;
-		if (blob_ok_copies(&blob) > blob.copies[0].foreign)
-			return true;
-	}
-	return false;
 }
 
 void merge_loss(struct merge *merge, const struct import_directory *queued, struct inode *directory,

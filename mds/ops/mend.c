@@ -391,6 +391,8 @@ static pt_err drop(struct mend_job *mend, struct blob *blob, const struct plan *
 		layouts_recall_readers(task, blob->file, (struct range){ blob->offset, blob->end },
 				       true);
 	}
+	if (blob->copies[plan->copy].foreign)
+		survey_note_source_left(task, blob);
 	blob_drop_copy(task, blob, plan->copy);
 	return PT_OK;
 }

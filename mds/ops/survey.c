@@ -215,6 +215,27 @@ static bool can_do_without(const struct mds *mds, const struct blob *blob, uint6
 	return names_it && has_other;
 }
 
+/* One job, for no server, serves all the blobs of a second. */
+void survey_note_source_left(struct task *task, struct blob *blob)
+{
+	blob->seen_serial = counter_next(task, COUNTER_SERIAL);
+	job_add(task, JOB_RECALL_SERVER, (struct job_subject){ 0 },
+		1000 - task_wall_ms(task) % 1000);
+}
+
+static void recall_from_before_drop(struct task *task, struct file_id file, const struct blob *blob)
+{
+	struct range range = { blob->offset, blob->end };
+	struct state_cursor cursor = states_scan(task, file, STATE_LAYOUT, ANY_CLIENT);
+	struct state layout;
+	bool found = false;
+	while (!found && states_next(&cursor, &layout))
+		found = layout.id < blob->seen_serial && ranges_overlap(layout.readable, range);
+	states_close(&cursor);
+	if (found)
+		layouts_recall_readers(task, file, range, true);
+}
+
 static pt_err recall_server(struct job *job)
 {
 	struct server_recall *recall = CONTAINER_OF(job, struct server_recall, job);
@@ -233,6 +254,8 @@ static pt_err recall_server(struct job *job)
 		uint64_t offset = file_id_equal(file, recall->file) ? recall->offset : 0;
 		bool found = file_use_get(task, file).layouts && inode_find(task, file, &inode) &&
 			     segment_next(task, &inode, offset, &blob);
+		if (found && !server && blob.has_dropped && !file_id_equal(file, blob.file))
+			recall_from_before_drop(task, file, &blob);
 		if (found && can_do_without(mds, &blob, server))
 			layouts_recall(task, file, (struct range){ blob.offset, blob.end },
 				       !fleet_health(mds->fleet, server).up);

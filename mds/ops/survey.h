@@ -2,6 +2,7 @@
  * meet their objective. */
 #pragma once
 
+#include "mds/blobs/blob.h"
 #include "mds/core/jobs.h"
 
 /* A server of 0 stands for all blobs. One that is under way is not started again. */
@@ -31,3 +32,7 @@ bool survey_result_get(struct task *task, uint64_t server, struct survey_result 
 /* Their context is the mds. The second recalls the layouts that name a server which is away, where
  * the data has a copy elsewhere: Linux waits for ever for a server that hangs. */
 extern const struct job_class survey_job, recall_server_job;
+
+/* A source's file outlasts its copy. So this has the layouts that name it recalled within about a
+ * second, whichever snapshot or clone they are of. The caller stores the blob. */
+void survey_note_source_left(struct task *task, struct blob *blob);

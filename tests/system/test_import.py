@@ -100,6 +100,7 @@ def test_a_tree_is_imported_followed_and_moved_off(filer, make_cluster):
     assert get(cluster, "/data/in/private/link") == LONG
     assert cluster.status()["nfs"]["bytes_read"] == 0 and not cluster.used_data_files()
     assert homes(cluster, "/data/in/long") == [["source1"]] * 5
+    assert "still need the source" in cluster.run("wait", "--protected").stdout
     cluster.run("fsck")
 
     (filer.top / "many/30").write_bytes(b"31")

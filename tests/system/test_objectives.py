@@ -147,7 +147,7 @@ def test_wait_sees_each_segment_of_a_tree_once_and_none_outside(small):
     root, huge = client.stat("/data")["fileid"], 2**64 - 1
     for place in (f"{root}.0.0.0", f"{huge}.{huge}.{huge}.{huge}"):
         assert small.api("GET", f"/v1/protection?path=/data/t/empty&from={place}").json == {
-            "items": [], "tallies": dict.fromkeys(("done", "left", "failed"),
+            "items": [], "tallies": dict.fromkeys(("done", "left", "failed", "on_source"),
                                                   {"segments": 0, "bytes": 0})}
 
 

@@ -272,6 +272,75 @@ static void a_huge_file_comes_whole_unless_a_limit_forbids_it(void)
 	end();
 }
 
+static void data_that_is_meant_for_a_store_is_not_protected_on_its_source(void)
+{
+	json_t *page;
+	begin();
+	store_add();
+	filer_make(top, A, NF4REG, 100);
+	import_expecting((struct counts){ .added = 1 });
+	API_MUST(&page, "GET /v1/protection");
+	assert_int_equal(number_in(json_object_get(json_object_get(page, "tallies"), "on_source"),
+				   "segments"),
+			 1);
+	json_decref(page);
+	demand(TOP, "'on':'" STORE_LABEL "'");
+	await_objectives();
+	assert_false(is_foreign(TOP "/a", 0));
+	end();
+}
+
+static void a_snapshots_reader_leaves_the_source_with_the_data(void)
+{
+	begin();
+	struct filer_node *node = filer_make(top, A, NF4REG, 100);
+	uint8_t text[FILER_TEXT_BYTES];
+	store_u64(text, node->stamp);
+	import_expecting((struct counts){ .added = 1 });
+	take_snapshot("s");
+	struct open_file file = path_open(bob, VOLUME_NAME "/.snapshot/s/in/top/a", 0);
+	assert_file_holds(file, 92, slice_of(text, sizeof(text)));
+	demand(TOP, "'copies':2");
+	await_objectives();
+	sleep_ms(2000);
+	node->stamp++;
+	assert_file_holds(file, 92, slice_of(text, sizeof(text)));
+	file_close(file);
+	end();
+}
+
+static void a_file_that_is_given_away_is_still_read_or_else_reported(void)
+{
+	begin();
+	for (size_t name = A; name <= B; name++)
+		filer_make(top, name, NF4REG, 100)->mode = 0600;
+	import_expecting((struct counts){ .added = 2 });
+	filer.nodes[top->entries[A]].uid = 999;
+	filer.nodes[top->entries[B]].denied = true;
+	struct user *plain = user_new((struct client_options){ .no_layouts = true });
+	assert_int_equal(try_reading(plain, SEEN "/a"), PT_OK);
+	assert_int_equal(try_reading(bob, SEEN "/a"), PT_OK);
+	assert_int_equal(try_reading(plain, SEEN "/b"), PT_ERR_IO);
+	assert_event("source-changed");
+	filer.nodes[top->entries[B]].denied = false;
+	API_MUST(NULL, "PATCH /v1/data-servers/source1 {'duty':'draining'}");
+	filer_unlist();
+	end();
+}
+
+static void a_new_link_does_not_put_moved_data_back_on_the_source(void)
+{
+	begin();
+	struct filer_node *file = filer_make(top, B, NF4REG, 100);
+	import_expecting((struct counts){ .added = 1 });
+	demand(TOP "/b", "'copies':2");
+	await_objectives();
+	filer_link(top, A, file);
+	import_expecting((struct counts){ .added = 1 });
+	assert_false(is_foreign(TOP "/b", 0));
+	end();
+}
+
 static void expect_end(uint64_t id, const char *state)
 {
 	json_t *import;
@@ -329,6 +398,10 @@ int main(void)
 		SCENE(a_cached_copy_outlives_a_source_that_is_given_up),
 		SCENE(idle_data_goes_from_its_source_straight_to_a_store),
 		LARGE_SCENE(a_huge_file_comes_whole_unless_a_limit_forbids_it),
+		SCENE(data_that_is_meant_for_a_store_is_not_protected_on_its_source),
+		SCENE(a_snapshots_reader_leaves_the_source_with_the_data),
+		SCENE(a_file_that_is_given_away_is_still_read_or_else_reported),
+		SCENE(a_new_link_does_not_put_moved_data_back_on_the_source),
 		SCENE(an_import_waits_for_its_source_until_it_is_stopped),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
