@@ -44,6 +44,7 @@ static pt_err warn_if_none_is_left(struct cli *cli, struct error *error)
 	TRY(cli_call(cli, "GET", "/v1/data-servers", NULL, &servers, error));
 	json_array_foreach(servers, i, server)
 		left += strcmp(field_text(server, "state"), "up") == 0 &&
+			!json_is_true(json_object_get(server, "object_store")) &&
 			json_array_size(json_object_get(server, "local_to")) == 0;
 	if (!left)
 		(void)fputs("warning: no shared data server is left to take new data; add one, or "
@@ -219,11 +220,11 @@ static void print_server(const json_t *server)
 	json_object_foreach(labels, key, value)
 		printf(" %s=%s", key, json_string_value(value));
 	puts(json_object_size(labels) ? "" : " -");
-	printf("Space      %s used, %s free of %s\n",
-	       format_size(field_number(server, "used_bytes")).text,
-	       format_size(field_number(server, "free_bytes")).text,
-	       format_size(field_number(server, "total_bytes")).text);
-	printf("Copies     %" PRIu64 ": %" PRIu64 " stale, %" PRIu64 " unverified, %" PRIu64
+	printf("Space      %s used", format_size(field_number(server, "used_bytes")).text);
+	if (!json_is_true(json_object_get(server, "object_store")))
+		printf(", %s free of %s", format_size(field_number(server, "free_bytes")).text,
+		       format_size(field_number(server, "total_bytes")).text);
+	printf("\nCopies     %" PRIu64 ": %" PRIu64 " stale, %" PRIu64 " unverified, %" PRIu64
 	       " cached, %" PRIu64 " to be removed\n",
 	       field_number(server, "copies"), field_number(server, "stale_copies"),
 	       field_number(server, "unverified_copies"), field_number(server, "cached_copies"),

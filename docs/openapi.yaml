@@ -315,6 +315,113 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Name"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/replications:
+    get:
+      summary: List the volumes that are a source, a replica or promoted
+      parameters: [{name: from, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Replication"}}
+                  next: {type: string}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: Show the volume's part in replication
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Make it a source, or change a source's settings, once the other site has agreed
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Pairing", required: [endpoints, token]}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      summary: End the replication of a source or a promoted volume, and keep its snapshots
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/sync:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Start a round now
+      description: What was synced before has arrived once `serial` is above `awaited_serial`.
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/pause:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Stop sending
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/resume:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Go on sending
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                discard: {type: boolean, description: Makes a promoted replica a replica again}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/promote:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Make a replica writable, as the snapshot that it shows
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}/replication/reverse:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Make a promoted volume the source, and its former source the replica
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Pairing"
+              properties:
+                discard: {type: boolean, description: Sets aside what the other site has changed}
+      responses:
+        "200": {$ref: "#/components/responses/Replication"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/replicas/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Take a message from the source at another site
+      description: For the roles replica and admin. mds/ops/replication_stream.h has the format.
+      requestBody:
+        required: true
+        content: {application/octet-stream: {}}
+      responses:
+        "200":
+          description: Where the replica stands
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/volumes/{name}/exports:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -557,7 +664,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/DataServer"}}}
         default: {$ref: "#/components/responses/Problem"}
     patch:
-      summary: Change a data server's labels, addresses, clients or duty
+      summary: Change a data server's labels, addresses, clients, duty or credentials
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
@@ -573,6 +680,8 @@ paths:
                 advertise: {$ref: "#/components/schemas/Advertised"}
                 local_to: {type: array, maxItems: 8, items: {type: string}}
                 duty: {enum: [active, maintenance, draining]}
+                credentials: {$ref: "#/components/schemas/StoreCredentials"}
+                ca: {$ref: "#/components/schemas/StoreAuthorities"}
       responses:
         "200":
           description: The data server
@@ -628,7 +737,7 @@ paths:
       summary: Count the protected segments of a tree, of a data server, or of all
       responses:
         "200":
-          description: The tallies `done`, `left` and `failed`
+          description: The tallies `done`, `left` and `failed`, and of the first, `on_source`
           content: {application/json: {schema: {$ref: "#/components/schemas/TallyPage"}}}
         default: {$ref: "#/components/responses/Problem"}
     post:
@@ -636,7 +745,7 @@ paths:
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200":
-          description: The tallies `done`, `left` and `failed`
+          description: The tallies `done`, `left` and `failed`, and of the first, `on_source`
           content: {application/json: {schema: {$ref: "#/components/schemas/TallyPage"}}}
         default: {$ref: "#/components/responses/Problem"}
   /v1/prefetch:
@@ -676,6 +785,63 @@ paths:
           description: The scrub
           content: {application/json: {schema: {$ref: "#/components/schemas/Scrub"}}}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/imports:
+    get:
+      summary: List the last import to each directory
+      responses:
+        "200":
+          description: The imports
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Import"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      summary: Start an import, or get the same one if it is running
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source, path]
+              properties:
+                source: {type: string, example: "nfs://filer/vol/datasets"}
+                path: {type: string, example: /data/datasets}
+                server: {type: string, description: The source's name among the data servers}
+      responses:
+        "201":
+          description: The import
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}:
+    get:
+      summary: Show an import
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+      responses:
+        "200":
+          description: The import
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}/notes:
+    get:
+      summary: A page of its problems and then its changes, as `items` and `next`
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+        - {$ref: "#/components/parameters/From"}
+      responses:
+        "200": {description: "Each has `kind` (problem, changed, removed or kept), `path` and `reason`"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/imports/{id}/cancel:
+    post:
+      summary: Stop an import. What it has taken in stays
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: integer}}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      responses:
+        "200":
+          description: The import, which is running until it has cleared up
+          content: {application/json: {schema: {$ref: "#/components/schemas/Import"}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/objectives:
     get:
       summary: A path's objective; without a path, a page of all, as `items` and `next`
@@ -707,6 +873,7 @@ paths:
                 "on": {type: string, example: tier=flash}
                 write: {enum: [local, shared]}
                 after: {type: string, example: "7d:tier=disk"}
+                snapshots: {type: string, example: tier=cold}
                 dry_run:
                   type: boolean
                   description: Changes nothing, and adds a TallyPage of all, to_change and unmet
@@ -1184,6 +1351,9 @@ components:
     IdempotencyKey:
       {name: Idempotency-Key, in: header, schema: {type: string, minLength: 1, maxLength: 128}}
   responses:
+    Replication:
+      description: The volume's part in replication
+      content: {application/json: {schema: {$ref: "#/components/schemas/Replication"}}}
     Volume:
       description: The volume
       content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
@@ -1213,6 +1383,44 @@ components:
               cause: {type: string, description: 'The kind of error, such as "already exists"'}
               progress: {type: integer, description: "With 503: the request is under way"}
   schemas:
+    Pairing:
+      type: object
+      properties:
+        endpoints: {type: array, maxItems: 16, items: {type: string}, description: The other site's API}
+        token: {type: string, writeOnly: true}
+        ca: {type: string, description: "In PEM. Without it, the system's authorities count"}
+        volume: {type: string, description: Its name at the other site; at first the same}
+        every_ms: {type: integer, minimum: 1000, description: Needed at first}
+        keep: {type: integer, minimum: 1, maximum: 1000, default: 3}
+    Round:
+      type: object
+      properties:
+        bytes: {type: integer, description: Of file data}
+        segments: {type: integer}
+    Replication:
+      type: object
+      properties:
+        name: {type: string}
+        role: {enum: [source, replica, promoted]}
+        state: {enum: [idle, sending, receiving, retrying, refused, paused, stopped]}
+        every_ms: {type: integer}
+        keep: {type: integer}
+        snapshot: {type: [string, "null"], description: The newest that both sites are known to have}
+        serial: {type: integer, description: Rises with that snapshot}
+        awaited_serial: {type: integer, description: Only from a sync}
+        time_ms: {type: [integer, "null"], description: When the source took it}
+        lag_ms: {type: [integer, "null"]}
+        late: {type: boolean}
+        problem: {type: [string, "null"]}
+        to:
+          type: [object, "null"]
+          properties:
+            volume: {type: string}
+            endpoints: {type: array, items: {type: string}}
+        messages: {type: integer, description: "Delivered. This and the rest only at the source"}
+        this_round: {$ref: "#/components/schemas/Round"}
+        last_round: {$ref: "#/components/schemas/Round"}
+        last_round_ms: {type: integer}
     Client:
       type: object
       properties:
@@ -1288,7 +1496,7 @@ components:
       required: [name, role]
       properties:
         name: {type: string}
-        role: {enum: [admin, operator, reader]}
+        role: {enum: [admin, operator, reader, replica]}
         volumes: {type: array, maxItems: 16, items: {type: string}, description: Globs; none for all}
         id: {type: integer, readOnly: true}
         created_ms: {type: integer, readOnly: true}
@@ -1299,7 +1507,7 @@ components:
         id: {type: integer, description: Rises by one}
         time_ms: {type: integer, description: "Since 1970, by the leader's clock"}
         token: {type: string, description: Its name}
-        role: {enum: [admin, operator]}
+        role: {enum: [admin, operator, replica]}
         address: {type: string}
         request: {type: string, description: "The method, path, body and query"}
         outcome: {enum: [done, begun, failed]}
@@ -1381,6 +1589,19 @@ components:
         keep: {type: integer}
         last_ms: {type: [integer, "null"], description: When it last took a snapshot}
         failing: {type: boolean, description: Its last attempt failed}
+    StoreCredentials:
+      type: object
+      writeOnly: true
+      description: Required to add an object store, and refused for any other server
+      required: [access_key_id, secret_access_key]
+      properties:
+        access_key_id: {type: string, maxLength: 128}
+        secret_access_key: {type: string, maxLength: 256}
+    StoreAuthorities:
+      type: [string, "null"]
+      writeOnly: true
+      maxLength: 16384
+      description: In PEM, trusted for an object store. Empty or null for the system's
     Advertised:
       type: array
       maxItems: 4
@@ -1395,12 +1616,15 @@ components:
         labels: {type: object, maxProperties: 16, additionalProperties: {type: string}}
         advertise: {$ref: "#/components/schemas/Advertised"}
         local_to: {type: array, maxItems: 8, items: {type: string}, description: Its Tier 0 clients}
+        credentials: {$ref: "#/components/schemas/StoreCredentials"}
+        ca: {$ref: "#/components/schemas/StoreAuthorities"}
         take_over: {type: boolean, writeOnly: true, description: Despite another cluster's marker}
     DataServer:
       allOf: [{$ref: "#/components/schemas/NewDataServer"}]
       properties:
         state: {enum: [up, down, draining, maintenance, unknown]}
         duty: {enum: [active, maintenance, draining, lost]}
+        source: {type: boolean, description: "It is the source of imports, and is only read"}
         problem: {type: string, description: Only while down}
         empty: {type: boolean, description: "It answers, but lacks its marker"}
         addresses: {type: array, items: {type: string}, description: What clients are told}
@@ -1412,6 +1636,7 @@ components:
         unverified_copies: {type: integer}
         cached_copies: {type: integer}
         dead_copies: {type: integer, description: That only wait to be removed}
+        object_store: {type: boolean, description: It has no addresses and reports no space}
     Settings:
       type: array
       items:
@@ -1431,6 +1656,7 @@ components:
         write: {enum: [local, shared]}
         after_ms: {type: integer}
         after_on: {type: [string, "null"]}
+        snapshots: {type: [string, "null"]}
         set_at: {type: [string, "null"], description: The nearest path that sets any field}
     ObjectiveHolder:
       type: object
@@ -1439,6 +1665,26 @@ components:
         own: {$ref: "#/components/schemas/Objective"}
         in_force: {$ref: "#/components/schemas/Objective"}
         warnings: {type: array, items: {type: string}}
+    Import:
+      type: object
+      properties:
+        id: {type: integer}
+        name: {type: string, description: Its directory}
+        source: {type: string}
+        server: {type: [string, "null"], description: The source's name while it is listed}
+        state: {enum: [running, done, failed, cancelled]}
+        trouble: {type: string, description: "Why it failed, or what it waits for"}
+        steps: {type: integer, description: Rises while it gets on}
+        started_ms: {type: integer}
+        finished_ms: {type: integer}
+        files: {type: integer}
+        directories: {type: integer}
+        bytes: {type: integer}
+        added: {type: integer}
+        changed: {type: integer}
+        removed: {type: integer}
+        kept: {type: integer}
+        problems: {type: integer}
     Scrub:
       type: object
       properties:

@@ -191,3 +191,20 @@ def clones(ops: list[Op]) -> list[str]:
             elif op.f == "read" and any(view != members[op.value] for view in op.result):
                 problems.append(f"{op}; it should hold {members[op.value]}")
     return problems
+
+
+def tiering(ops: list[Op]) -> list[str]:
+    """One process at a time uses a file, so each read is of its last write."""
+    problems, written = [], {}
+    for op in ops:
+        if op.f.endswith("write"):
+            written[op.key] = op.value
+        elif op.type == OK and any(tokens != [written[op.key]] for tokens in op.result):
+            problems.append(f"{op} is not the last write, {written[op.key]}")
+    return problems
+
+
+def imports(ops: list[Op]) -> list[str]:
+    """There is one process, so each operation's value is the result that it must have."""
+    return [f"{op.f} of the {op.key} at {op.start:.3f} s gave {op.result}, not {op.value}"
+            for op in ops if op.type == OK and op.result != op.value]

@@ -15,13 +15,14 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Callable
 
 from cluster import FAULT
 from disks import EXT4_IOC_SHUTDOWN, MIB, Disk, Mounts
 from network import FLOATING, inside, ip
+from s3 import Store
 
 from .history import History
 
@@ -201,6 +202,8 @@ class Cluster:
         self.is_broken = False  # A server has ended by itself.
         self.is_closed = False
         self.machines: list[Machine] = []
+        self.store: Store | None = None  # For the workload that tiers.
+        self.guests = ExitStack()  # Other servers, which workloads start.
         self._news = threading.Condition()
         # Servers die with the thread that started them, so that must outlive them.
         self.parent = ThreadPoolExecutor(1)
@@ -318,6 +321,9 @@ class Cluster:
         self.is_closed = True
         self._janitor.communicate()
         kill(*self.machines)
+        if self.store:
+            self.store.close()
+        self.guests.close()
         for machine in self.machines:
             os.close(machine.namespace)
         self.parent.shutdown()

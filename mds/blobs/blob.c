@@ -6,7 +6,11 @@
 #include "mds/core/row.h"
 
 /* Stored. */
-enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4 };
+enum { MARK_DEFERRED = 1, MARK_HAS_DROPPED = 2, MARK_INSISTED = 4, MARK_SUSPECT = 64 };
+/* Stored with a copy's purpose. */
+enum { PURPOSE_COLD = 64 };
+/* Stored with a copy's state. */
+enum { STATE_FOREIGN = 0x40 };
 
 void copy_encode(struct buf *row, const struct copy *copy)
 {
@@ -73,12 +77,19 @@ bool blob_get(struct task *task, uint64_t id, struct blob *blob)
 	blob->deferred = marks & MARK_DEFERRED;
 	blob->has_dropped = marks & MARK_HAS_DROPPED;
 	blob->insisted = marks & MARK_INSISTED;
+	blob->suspect = marks & MARK_SUSPECT;
 	blob->wanted_copies = row_read_count(&row, BLOB_MAX_WANTED_COPIES);
 	blob->copy_count = row_read_count(&row, BLOB_MAX_COPIES);
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		blob->copies[i].server = read_varint(&row);
-		blob->copies[i].state = row_read_count(&row, COPY_STALE);
-		blob->copies[i].purpose = row_read_count(&row, COPY_LEAVING);
+		uint8_t state = read_u8(&row);
+		blob->copies[i].foreign = state & STATE_FOREIGN;
+		blob->copies[i].state = state & ~STATE_FOREIGN;
+		row.failed |= blob->copies[i].state > COPY_STALE;
+		uint8_t purpose = read_u8(&row);
+		blob->copies[i].cold = purpose & PURPOSE_COLD;
+		blob->copies[i].purpose = purpose & ~PURPOSE_COLD;
+		row.failed |= blob->copies[i].purpose > COPY_LEAVING;
 		copy_decode(&row, &blob->copies[i]);
 	}
 	row_close(&row, "blob");
@@ -108,13 +119,13 @@ static void store(struct task *task, const struct blob *blob)
 	buf_put_varint(row, blob->seen_serial);
 	buf_put_varint(row, blob->used_ms);
 	buf_put_u8(row, blob->deferred * MARK_DEFERRED | blob->has_dropped * MARK_HAS_DROPPED |
-				blob->insisted * MARK_INSISTED);
+				blob->insisted * MARK_INSISTED | blob->suspect * MARK_SUSPECT);
 	buf_put_varint(row, blob->wanted_copies);
 	buf_put_varint(row, blob->copy_count);
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		buf_put_varint(row, blob->copies[i].server);
-		buf_put_varint(row, blob->copies[i].state);
-		buf_put_varint(row, blob->copies[i].purpose);
+		buf_put_u8(row, blob->copies[i].state | blob->copies[i].foreign * STATE_FOREIGN);
+		buf_put_u8(row, blob->copies[i].purpose | blob->copies[i].cold * PURPOSE_COLD);
 		copy_encode(row, &blob->copies[i]);
 	}
 	row_put(task, KEY(TABLE_BLOB, blob->id));
@@ -141,7 +152,8 @@ struct server_usage blob_share_of(const struct blob *blob, uint64_t server)
 		return usage;
 	}
 	/* A copy that is being made beside enough current ones puts nothing at risk. */
-	bool at_risk = count_uncached(blob, COPY_UNVERIFIED) < blob->wanted_copies;
+	size_t wanted = blob_has_cold_copy(blob, COPY_OK) ? 1 : blob->wanted_copies;
+	bool at_risk = count_uncached(blob, COPY_UNVERIFIED) < wanted;
 	size_t made = count_uncached(blob, COPY_STALE);
 	usage.cached_copies = copy->purpose == COPY_CACHED;
 	usage.unverified_copies = copy->state == COPY_UNVERIFIED;
@@ -150,8 +162,8 @@ struct server_usage blob_share_of(const struct blob *blob, uint64_t server)
 		return usage;
 	}
 	usage.stale_copies = at_risk && copy->state == COPY_STALE;
-	if (copy == blob->copies && made < blob->wanted_copies)
-		usage.missing_copies = blob->wanted_copies - made;
+	if (copy == blob->copies && made < wanted)
+		usage.missing_copies = wanted - made;
 	return usage;
 }
 
@@ -228,21 +240,39 @@ static void account_activity(struct task *task, const struct blob *old, const st
 	row_put(task, total);
 }
 
+static unsigned order_of(const struct copy *copy)
+{
+	return 2 * copy->state + copy->cold;
+}
+
 static void sort_copies(struct blob *blob)
 {
 	for (size_t i = 1; i < blob->copy_count; i++)
-		for (size_t j = i; j > 0 && blob->copies[j].state < blob->copies[j - 1].state;
-		     j--) {
+		for (size_t j = i;
+		     j > 0 && order_of(&blob->copies[j]) < order_of(&blob->copies[j - 1]); j--) {
 			struct copy swapped = blob->copies[j];
 			blob->copies[j] = blob->copies[j - 1];
 			blob->copies[j - 1] = swapped;
 		}
 }
 
+bool blob_has_foreign_copy(const struct blob *blob)
+{
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (blob->copies[i].foreign)
+			return true;
+	return false;
+}
+
 void blob_put(struct task *task, struct blob *blob)
 {
+	INVARIANT(!(blob->flags & BLOB_CHANGING) || !blob_has_foreign_copy(blob));
+	/* Once in doubt it cannot be mended. */
+	if (blob->copies[0].foreign && blob->copies[0].state == COPY_UNVERIFIED)
+		blob->copies[0].state = COPY_STALE;
 	sort_copies(blob);
 	INVARIANT(blob->copy_count > 0 && blob->copies[0].state == COPY_OK);
+	INVARIANT(!(blob->flags & BLOB_CHANGING) || !blob_has_cold_copy(blob, COPY_STALE));
 	struct blob old = { 0 };
 	blob_get(task, blob->id, &old);
 	account_servers(task, blob->id, &old, blob);
@@ -278,6 +308,14 @@ size_t blob_ok_copies(const struct blob *blob)
 	return copies_up_to(blob, COPY_OK);
 }
 
+bool blob_has_cold_copy(const struct blob *blob, enum copy_state worst)
+{
+	for (size_t i = 0; i < blob->copy_count; i++)
+		if (blob->copies[i].cold && blob->copies[i].state <= worst)
+			return true;
+	return false;
+}
+
 struct copy *blob_copy_on(struct blob *blob, uint64_t server)
 {
 	for (size_t i = 0; i < blob->copy_count; i++)
@@ -288,7 +326,8 @@ struct copy *blob_copy_on(struct blob *blob, uint64_t server)
 
 bool blob_has_left_copies(const struct blob *blob)
 {
-	return blob->has_dropped || blob_current_copies(blob) < blob->copy_count;
+	return blob->has_dropped || blob_current_copies(blob) < blob->copy_count ||
+	       blob->copies[0].foreign;
 }
 
 void blob_want_fence(struct task *task, struct blob *blob)
@@ -298,6 +337,15 @@ void blob_want_fence(struct task *task, struct blob *blob)
 	blob->flags = (blob->flags & ~BLOB_MENDING) | BLOB_FENCING;
 	blob->generation++;
 	job_add(task, JOB_TEND_BLOB, (struct job_subject){ .first = blob->id }, 0);
+}
+
+void blob_suspect(struct task *task, struct blob *blob)
+{
+	if (!blob_has_cold_copy(blob, COPY_OK) || blob->suspect)
+		return;
+	blob->suspect = true;
+	blob->flags &= ~BLOB_FENCING;
+	blob_want_fence(task, blob);
 }
 
 void blob_want_length(struct task *task, struct blob *blob, uint64_t length)
@@ -318,7 +366,7 @@ void blob_want_length(struct task *task, struct blob *blob, uint64_t length)
 void blob_doubt(struct blob *blob)
 {
 	for (size_t i = 1; i < blob->copy_count; i++)
-		if (blob->copies[i].state == COPY_OK)
+		if (blob->copies[i].state == COPY_OK && !blob->copies[i].cold)
 			blob->copies[i].state = COPY_UNVERIFIED;
 }
 

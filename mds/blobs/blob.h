@@ -32,6 +32,12 @@ struct copy {
 	struct engine_ids ids;
 	enum copy_state state;
 	enum copy_purpose purpose;
+	/* An imported file, on its source (dataplane/source.h). It has no name and no ids, and is
+	 * never written, fenced, truncated or removed. It is the first copy, or stale. */
+	bool foreign;
+	/* It is an object in a store: stale and without a locator until it is whole and verified,
+	 * and never unverified. A blob that has one is not changed in place. */
+	bool cold;
 };
 
 enum blob_flag {
@@ -42,7 +48,8 @@ enum blob_flag {
 	/* Every copy has refused its fence for a reason that waiting does not cure. The job goes on
 	 * trying; meanwhile I/O fails, and nothing waits for the blob. */
 	BLOB_FAILING = 16,
-	BLOB_FILLING = 32, /* No segment has it yet: a job is copying another blob into it. */
+	/* No client can reach it yet: it is being filled from another blob, or another site. */
+	BLOB_FILLING = 32,
 };
 
 /* Its bytes may still change. */
@@ -69,7 +76,7 @@ struct blob {
 	uint64_t wanted_length;
 	uint64_t writer; /* While unsettled. */
 	/* The first copy's mtime as last taken into the inode, and the serial number at which the
-	 * inode was last known to be up to date. */
+	 * inode was last known to be up to date, or at which a foreign copy was dropped. */
 	int64_t seen_mtime_ns;
 	uint64_t seen_serial;
 	uint64_t used_ms; /* By the wall clock: about when it was last read or written. */
@@ -77,9 +84,10 @@ struct blob {
 	bool deferred;
 	bool insisted;	      /* The job that mends it may stop its writers. */
 	bool has_dropped;     /* A copy, whose data file may outlast the drop. */
-	size_t wanted_copies; /* As its objective last said. */
+	bool suspect;	      /* Its next fence reads its cold copies back. */
+	size_t wanted_copies; /* As its objective last said. An object stands for all. */
 	size_t copy_count;
-	struct copy copies[BLOB_MAX_COPIES]; /* In order of state, so the first is ok. */
+	struct copy copies[BLOB_MAX_COPIES]; /* By state, and cold ones last within each. */
 };
 
 /* In each copy. */
@@ -110,6 +118,11 @@ static inline bool blob_has_heir(const struct blob *blob)
 	return blob_current_copies(blob) > blob_ok_copies(blob);
 }
 
+/* Such a blob counts as shared. */
+bool blob_has_foreign_copy(const struct blob *blob);
+/* Whether it has a cold copy in that state, or a better one. */
+bool blob_has_cold_copy(const struct blob *blob, enum copy_state worst);
+
 /* NULL if it has none there. */
 struct copy *blob_copy_on(struct blob *blob, uint64_t server);
 /* Whether an old layout may name a copy that neither writes nor fences reach. */
@@ -123,6 +136,9 @@ void blob_doubt(struct blob *blob);
 
 /* Takes a copy out of a settled blob, has its data file removed, and stores the blob. */
 void blob_drop_copy(struct task *task, struct blob *blob, size_t index);
+
+/* Has the blob fenced, and its cold copies read back: even if a fence has already passed them. */
+void blob_suspect(struct task *task, struct blob *blob);
 
 /* Fences the blob under whoever holds it, and stores it. */
 void blob_revoke(struct task *task, struct blob *blob);

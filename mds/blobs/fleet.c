@@ -15,6 +15,8 @@
 /* To connect to a thousand servers in one turn of the loop would hold up heartbeats. */
 #define FIRST_PROBES_PER_TURN 32
 #define EMPTY_PROBES_PER_MOUNT 25
+/* A store may charge for each request, so it is probed this many times less often. */
+#define STORE_PROBE_FACTOR 5
 
 TAILQ_HEAD(call_list, call);
 
@@ -53,6 +55,7 @@ struct link {
 	/* Answered calls that wait for the next probe, and for the one under way. */
 	struct call_list doubted, checking;
 	TAILQ_ENTRY(link) in_newcomers;
+	SLIST_ENTRY(link) in_stores;
 };
 
 struct fleet {
@@ -68,6 +71,7 @@ struct fleet {
 	uint64_t announced_ms;	      /* When a probe last woke those who wait for a server. */
 	TAILQ_HEAD(, link) newcomers; /* Their first probe has yet to start. */
 	struct env_timer *newcomer_timer;
+	SLIST_HEAD(, link) stores; /* Also those that are members no more. */
 	uint64_t guest_in_turn;
 	env_callback *superseded;
 	void *superseded_arg;
@@ -195,7 +199,8 @@ const struct engine_result *calls_get(struct calls *calls, struct fleet *fleet, 
 	call->link = find(fleet, server);
 	INVARIANT(call->link);
 	call->request = *request;
-	call->request.timeout_ms = fleet->options.call_timeout_ms;
+	call->request.timeout_ms = fleet->options.call_timeout_ms *
+				   (request->op >= ENGINE_PUT ? FLEET_PART_TIMEOUTS : 1);
 	map_put(&calls->by_tag, MAP_KEY(tag), call);
 	*(calls->unsent ? &calls->last_unsent->next_unsent : &calls->unsent) = call;
 	calls->last_unsent = call;
@@ -273,7 +278,7 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	link->probing = false;
 	release_checked(link);
 	send_queued(link);
-	bool full = up ? placement_is_full(probe->space.free_bytes) : member->full;
+	bool full = up ? !member->cold && placement_is_full(probe->space.free_bytes) : member->full;
 	bool changed = member->up != up || member->full != full;
 	uint64_t now_ms = env_now_ms(fleet->env);
 	fleet->changes += changed;
@@ -290,6 +295,7 @@ static void probed(struct probe *probe, enum probe_verdict verdict, const char *
 	member->total_bytes = link->space.total_bytes;
 	member->free_bytes = link->space.free_bytes;
 	uint64_t pause_ms = up ? fleet->options.probe_ms : DOWN_PROBE_MS;
+	pause_ms *= member->cold ? STORE_PROBE_FACTOR : 1;
 	pause_ms -= (now_ms + link->position * PROBE_TICK_MS) % pause_ms;
 	env_timer_start(link->probe_timer, TAILQ_EMPTY(&link->doubted) ? pause_ms : 0);
 }
@@ -299,6 +305,10 @@ static pt_err link_connect(struct link *link, struct error *error)
 	const struct engine *engine;
 	void *connection;
 	TRY(engine_for_url(link->fleet->options.engines, link->url, &engine, error));
+	if (link->probe.is_source && !(engine = engine->as_source))
+		return error_set(error, PT_ERR_INVALID,
+				 "%.300s cannot be imported: give nfs://HOST[:PORT]/EXPORT",
+				 link->url);
 	TRY(engine->open(engine->context, link->fleet->env, link->url, &connection, error));
 	if (link->engine)
 		link->engine->close(link->connection);
@@ -312,7 +322,8 @@ static void probe(void *arg)
 	struct link *link = arg;
 	/* The export's handle may lead to the directory under a disk that has since been mounted.
 	 */
-	if ((link->empty_probes + 1) % EMPTY_PROBES_PER_MOUNT == 0 && link->sent_count == 0)
+	if ((link->empty_probes + 1) % EMPTY_PROBES_PER_MOUNT == 0 && link->sent_count == 0 &&
+	    !link->engine->part_bytes)
 		(void)link_connect(link, NULL);
 	link->probing = true;
 	TAILQ_CONCAT(&link->checking, &link->doubted, in_link);
@@ -381,6 +392,7 @@ void fleet_describe(struct fleet *fleet, const struct server *server)
 	member->host = host ? XXH3_64bits(host, strlen(host)) : server->id;
 	member->resting = server->duty == DUTY_MAINTENANCE;
 	member->draining = server->duty == DUTY_DRAINING;
+	member->source = server->source;
 	member->max_write_bytes = server->addresses.max_write_bytes;
 	fleet->knows_write_order = false;
 	member->label_count = server->label_count;
@@ -444,6 +456,17 @@ pt_err fleet_invite(struct fleet *fleet, uint64_t guest, const char *url, struct
 	return err;
 }
 
+pt_err fleet_invite_source(struct fleet *fleet, uint64_t guest, const char *url,
+			   struct error *error)
+{
+	struct link *link = link_new(fleet, guest, url);
+	link->probe.is_source = true;
+	pt_err err = link_connect(link, error);
+	if (err != PT_OK)
+		fleet_dismiss(fleet, guest);
+	return err;
+}
+
 bool fleet_take_turn(struct fleet *fleet, uint64_t guest)
 {
 	if (!fleet->guest_in_turn)
@@ -465,6 +488,7 @@ void fleet_admit(struct fleet *fleet, const struct server *server)
 	struct link *link = link_new(fleet, server->id, server->url);
 	struct error error;
 	text_format(link->name, sizeof(link->name), "%s", server->name);
+	link->probe.is_source = server->source;
 	if (link_connect(link, &error) == PT_OK)
 		probe_soon(link);
 	else
@@ -475,6 +499,36 @@ void fleet_admit(struct fleet *fleet, const struct server *server)
 	fleet->members[link->position] =
 		(struct placement_server){ .id = server->id, .up = !link->down, .unprobed = true };
 	fleet_describe(fleet, server);
+}
+
+void fleet_authorize(struct fleet *fleet, uint64_t server, const struct engine_access *access)
+{
+	struct link *link = find(fleet, server);
+	if (link->engine && link->engine->authorize)
+		link->engine->authorize(link->connection, access);
+	if (!link->member)
+		return;
+	if (!fleet->members[link->position].cold)
+		SLIST_INSERT_HEAD(&fleet->stores, link, in_stores);
+	fleet->members[link->position].cold = true;
+	if (link->engine && link->probed && !link->probing)
+		env_timer_start(link->probe_timer, 0);
+}
+
+uint32_t fleet_part_bytes(const struct fleet *fleet, uint64_t server)
+{
+	const struct link *link = find(fleet, server);
+	return link->engine ? link->engine->part_bytes : 0;
+}
+
+bool fleet_has_store(const struct fleet *fleet, struct placement_label label, bool in_use)
+{
+	const struct link *link;
+	SLIST_FOREACH(link, &fleet->stores, in_stores)
+	if (link->member && placement_has_label(&fleet->members[link->position], label) &&
+	    !(in_use && fleet->members[link->position].draining))
+		return true;
+	return false;
 }
 
 /* The link stays until fleet_stop, since calls that wait for a commit point at it. */
@@ -491,9 +545,12 @@ void fleet_retire(struct fleet *fleet, uint64_t server)
 	disconnect(link, "it has been removed");
 }
 
-static void load_member(UNUSED struct task *task, const struct server *server, void *fleet)
+static void load_member(struct task *task, const struct server *server, void *fleet)
 {
+	struct engine_access access;
 	fleet_admit(fleet, server);
+	if (!server->addresses.count && server_access_get(task, server->id, &access))
+		fleet_authorize(fleet, server->id, &access);
 }
 
 static void load_members(struct task *task, void *fleet)
@@ -511,6 +568,7 @@ void fleet_stop(struct fleet *fleet)
 	for (struct link *link; (link = map_pop(&fleet->links));)
 		link_free(link);
 	fleet->member_count = 0;
+	SLIST_INIT(&fleet->stores);
 	TAILQ_INIT(&fleet->newcomers);
 }
 
@@ -578,7 +636,8 @@ uint64_t fleet_server_of(const struct fleet *fleet, uint64_t device)
 	for (size_t i = 0; !link && i < fleet->member_count; i++)
 		if (fleet_device_of(fleet, fleet->members[i].id) == device)
 			link = find(fleet, fleet->members[i].id);
-	return link && link->member && link->device == device ? link->id : 0;
+	bool is_device = link && link->member && !fleet->members[link->position].cold;
+	return is_device && link->device == device ? link->id : 0;
 }
 
 uint64_t fleet_oldest_call_ms(const struct fleet *fleet, uint64_t server)
@@ -607,7 +666,7 @@ bool fleet_lacks_room(const struct fleet *fleet, uint64_t bytes)
 	bool any_lost = false, any_answers = false;
 	for (size_t i = 0; i < fleet->member_count; i++) {
 		const struct placement_server *member = &fleet->members[i];
-		if (member->local_count || member->draining)
+		if (member->local_count || member->draining || member->source || member->cold)
 			continue;
 		if (!member->lost && (!member->up || member->unprobed))
 			return false;
@@ -645,6 +704,8 @@ unsigned fleet_common_write_order(struct fleet *fleet)
 		return fleet->write_order;
 	uint32_t least = ENGINE_MAX_IO_BYTES, most = 0;
 	for (size_t i = 0; i < fleet->member_count; i++) {
+		if (fleet->members[i].source || fleet->members[i].cold)
+			continue;
 		least = MIN(least, fleet->members[i].max_write_bytes);
 		most = MAX(most, fleet->members[i].max_write_bytes);
 	}

@@ -15,6 +15,9 @@ struct fleet_options {
 	uint64_t stale_after_ms; /* How long writers wait for a silent mirror before leaving it. */
 };
 
+/* A call that moves a part of an object, perhaps far, has so many times the usual timeout. */
+#define FLEET_PART_TIMEOUTS 4
+
 struct fleet;
 
 struct fleet *fleet_new(struct core *core, const struct fleet_options *options);
@@ -28,11 +31,20 @@ const struct fleet_options *fleet_options(const struct fleet *fleet);
 
 /* Opens a connection that takes calls under the number `guest`, and is never probed. */
 pt_err fleet_invite(struct fleet *fleet, uint64_t guest, const char *url, struct error *error);
+/* The same, to the source of an import. */
+pt_err fleet_invite_source(struct fleet *fleet, uint64_t guest, const char *url,
+			   struct error *error);
 /* One guest at a time may deal with markers. Its turn ends when it is dismissed. */
 bool fleet_take_turn(struct fleet *fleet, uint64_t guest);
 void fleet_dismiss(struct fleet *fleet, uint64_t guest);
 /* Makes a member, once the step has stored its row. */
 void fleet_admit(struct fleet *fleet, const struct server *server);
+/* Makes a guest or a member a store of objects, and gives it what its calls need from now on. */
+void fleet_authorize(struct fleet *fleet, uint64_t server, const struct engine_access *access);
+/* Of a store; 0 for any other server, and for one whose URL no longer opens. */
+uint32_t fleet_part_bytes(const struct fleet *fleet, uint64_t server);
+/* Whether a store has this label, whatever its state. With `in_use`, one that is not draining. */
+bool fleet_has_store(const struct fleet *fleet, struct placement_label label, bool in_use);
 /* Takes a member out, once the step has deleted its row. Calls to it fail from then on. */
 void fleet_retire(struct fleet *fleet, uint64_t server);
 

@@ -24,6 +24,7 @@ struct control_call {
 	char *name, *inner_name; /* What the route's two "*" matched, unescaped; or NULL. */
 	json_t *query;		 /* An object of unescaped strings, which may not be UTF-8. */
 	json_t *body;		 /* An object, for routes that change something. */
+	struct buf payload;	 /* In its place, for a stream. */
 	char *key;		 /* For idempotency; or NULL. */
 	uint8_t fingerprint[DIGEST_BYTES];
 	uint64_t cursor;		/* For a handler that takes several steps. */
@@ -57,12 +58,16 @@ call_handler list_snapshots, get_snapshot, create_snapshot, set_snapshot, delete
 call_handler roll_back, restore_path, clone_snapshot, clone_path;
 call_handler get_diff, list_versions, restore_version, purge_kept_versions;
 call_handler list_schedules, add_schedule, remove_schedule;
+call_handler list_replications, get_replication, add_replication, remove_replication;
+call_handler pause_replication, resume_replication, hurry_replication;
+call_handler promote_replica, reverse_replication, receive_replica;
 call_handler list_exports, add_export, remove_export;
 call_handler list_servers, add_server, set_server, accept_empty_server, remove_server;
 call_handler list_engines;
 call_handler get_server, explain_file;
 call_handler get_objectives, set_objective, unset_objective;
 call_handler list_dependents, check_protection, prefetch_tree, get_scrub, start_scrub;
+call_handler list_imports, start_import, get_import, cancel_import, list_import_notes;
 call_handler list_settings, set_settings;
 call_handler list_members, get_member, get_member_config, add_member, remove_member;
 call_handler transfer_leader;

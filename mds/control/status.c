@@ -9,6 +9,7 @@
 #include "mds/core/format.h"
 #include "mds/core/jobs.h"
 #include "mds/fs/path.h"
+#include "mds/fs/replication.h"
 
 /* A lost rack would otherwise give a line for each server. */
 #define MAX_REMARKS 10
@@ -166,19 +167,25 @@ static void judge_work(struct survey *survey, struct task *task)
 		       survey->total.awaiting_copies);
 	survey->to_repair = jobs_count(task, JOB_MEND_BLOB, MAX_COUNTED_JOBS);
 	survey->to_move = jobs_count(task, JOB_MOVE_BLOB, MAX_COUNTED_JOBS);
+	survey->to_move += jobs_count(task, JOB_TIER_BLOB, MAX_COUNTED_JOBS - survey->to_move);
 }
 
 /* Tier 0 takes only its own clients' data, so it is enough only where there is nothing else. */
 static void judge_room(struct survey *survey)
 {
-	size_t count, shared = 0, open_shared = 0, open = 0;
+	size_t count, others = 0, shared = 0, open_shared = 0, open = 0;
 	const struct placement_server *servers =
 		fleet_members(node_mds(survey->control->node)->fleet, &count);
 	for (size_t i = 0; i < count; i++) {
+		if (servers[i].source || servers[i].cold) {
+			others++;
+			continue;
+		}
 		shared += !servers[i].local_count;
 		open += placement_is_open(&servers[i]);
 		open_shared += !servers[i].local_count && placement_is_open(&servers[i]);
 	}
+	count -= others;
 	if (count == 0)
 		remark(survey->warnings, "there is no data server, so files can hold no data; add "
 					 "one with `pontoon ds add`");
@@ -210,6 +217,12 @@ static void survey_servers(struct task *task, void *arg)
 	struct survey *survey = arg;
 	servers_visit(task, survey_server, survey);
 	judge_work(survey, task);
+	uint64_t late = replications_sum_up(task).late;
+	if (late)
+		remark(survey->warnings,
+		       "the replication of %" PRIu64 " volumes is late or failing; see `pontoon "
+		       "replicate status`",
+		       late);
 	if (survey->total.stale_copies > 0)
 		remark(survey->reasons,
 		       "%" PRIu64 " copies of segments have missed writes, so some data has fewer "

@@ -268,7 +268,11 @@ static void judge_copy(struct fsck *fsck, const struct server_walk *walk,
 		return;
 	uint64_t least, most;
 	bound_length(question, &blob, &least, &most);
-	if (result->err != PT_OK)
+	if (result->err != PT_OK && copy->foreign)
+		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
+			  "its source on %s has changed or is gone (the segment at %" PRIu64 ")",
+			  walk->server.name, blob.offset);
+	else if (result->err != PT_OK)
 		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
 			  "the copy on %s of the segment at %" PRIu64 " is missing (data file %s)",
 			  walk->server.name, blob.offset, name);
@@ -295,6 +299,8 @@ static void judge(struct fsck *fsck, const struct server_walk *walk,
 			 &value))
 		fsck_note(fsck, FSCK_DAMAGE, server, "the pool file %s is %s", name,
 			  exists ? "not empty" : "missing");
+	else if (walk->phase == LISTING && exists && server_is_cold(&fsck->task, server.id))
+		fsck_note(fsck, FSCK_WARNING, server, "the object %s belongs to nothing", name);
 	else if (walk->phase == LISTING && exists && result->stat.size)
 		fsck_note(fsck, FSCK_DAMAGE, server,
 			  "the data file %s has %" PRIu64 " bytes, and belongs to nothing", name,
@@ -349,7 +355,7 @@ static pt_err advance(struct fsck *fsck, struct server_walk *walk)
 	else if (walk->page_at < walk->page.len)
 		for (size_t i = 0; i < BATCH_FILES && walk->page_at < walk->page.len; i++)
 			take_listed(fsck, walk);
-	else if (walk->has_listed)
+	else if (walk->has_listed || walk->server.source)
 		end_pass(fsck, walk);
 	else
 		return fetch_page(fsck, walk);

@@ -6,6 +6,7 @@
 #include "mds/core/events.h"
 #include "mds/core/format.h"
 #include "mds/fs/path.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/recall.h"
 
 #define SEEK_PAUSE_UNIT_MS 50 /* Times the square of the failures. */
@@ -40,6 +41,10 @@ void copy_report_damage(struct task *task, const struct blob *blob, size_t copy,
 {
 	char path[PATH_MAX];
 	struct server server;
+	if (blob->copies[copy].foreign && strcmp(finding, COPY_IS_MISSHAPEN) == 0) {
+		foreign_report_change(task, blob, copy);
+		return;
+	}
 	INVARIANT(server_get(task, blob->copies[copy].server, &server));
 	path_of_file(task, blob->file, path);
 	event_add(task, EVENT_COPY_DAMAGED, "%s (%s): offset %" PRIu64 " of %s", server.name,
@@ -64,9 +69,14 @@ void copies_distrust(struct task *task, struct blob *blob, unsigned damaged, boo
 {
 	size_t count = blob_ok_copies(blob);
 	bool has_sound = ((1U << count) - 1) & ~damaged;
-	for (size_t i = 0; has_sound && i < count; i++)
-		if (damaged & 1U << i)
+	for (size_t i = 0; i < count; i++) {
+		if (!(damaged & 1U << i))
+			continue;
+		if (blob->copies[i].cold)
+			blob_suspect(task, blob);
+		else if (has_sound)
 			blob->copies[i].state = COPY_UNVERIFIED;
+	}
 	layouts_recall(task, blob->file, (struct range){ blob->offset, blob->end }, false);
 	if (any_misshapen) /* A fence leaves behind a copy that has lost bytes. */
 		blob_want_fence(task, blob);

@@ -3,7 +3,9 @@
 #include "layouts/merging.h"
 #include "mds/blobs/pool.h"
 #include "mds/fs/quota.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/crossing.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/freeze.h"
 #include "mds/ops/idle.h"
 #include "mds/ops/mend.h"
@@ -55,7 +57,7 @@ static pt_err place(struct request *request, const struct inode *inode,
 	struct objective objective;
 	INVARIANT(volume_get(task, inode->id.volume, &volume));
 	objective_resolve(task, &volume, inode, &objective);
-	steward_note_aging(request->mds, objective.after_ms);
+	steward_note_aging(request->mds, task, &objective);
 	struct placement_goal goal = objective_goal(&objective, request->mds->fleet, 0);
 	blob->wanted_copies = goal.copies;
 	blob->deferred = objective.write_local &&
@@ -244,7 +246,9 @@ static pt_err take_for_reading(struct request *request, struct inode *inode, uin
 	}
 	if (blob->flags & (BLOB_FENCING | BLOB_RESIZING))
 		return blob_wait(task, blob);
+	TRY(blob_stage(request, blob));
 	TRY(mirrors_ready_for_reading(request, blob));
+	TRY(foreign_check(request, blob));
 	blob_note_use(task, inode, blob);
 	record_layout(task, inode->id, reader, segment, 0, layout);
 	return PT_OK;
@@ -279,6 +283,7 @@ pt_err layout_grant(struct request *request, const struct client *client, struct
 	TRY(take_for_reading(request, inode, offset, client->id, &blob, &grant->layout));
 	grant->mirror_count =
 		mirrors_for_reading(request->mds->fleet, &blob, client, grant->mirrors);
+	foreign_shape_grant(grant);
 	return PT_OK;
 }
 
@@ -290,12 +295,15 @@ pt_err layout_check_report(struct request *request, const struct inode *inode, u
 	size_t count = blob_current_copies(&blob);
 	bool answered = true, wrong = false;
 	for (size_t i = 0; i < count; i++) {
+		if (blob.copies[i].cold)
+			continue;
 		const struct engine_result *result = request_call(
 			request, &blob, i, &(struct engine_request){ .op = ENGINE_STAT });
 		if (!result)
 			answered = false;
 		else if (result->err == PT_OK)
-			wrong |= memcmp(&result->stat.ids, &blob.copies[i].ids,
+			wrong |= !blob.copies[i].foreign &&
+				 memcmp(&result->stat.ids, &blob.copies[i].ids,
 					sizeof(struct engine_ids)) != 0;
 		else /* An unverified copy may have to take over, as readers have no other. */
 			wrong |= !failure_may_pass(result->err) ||

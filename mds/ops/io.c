@@ -1,6 +1,7 @@
 #include "mds/ops/io.h"
 
 #include "mds/fs/quota.h"
+#include "mds/ops/cold.h"
 #include "mds/ops/grant.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/sizes.h"
@@ -32,8 +33,10 @@ static pt_err read_copies(struct request *request, struct blob *blob, uint64_t o
 			*data = slice_of(result->data.data, MIN(result->data.len, length));
 			return PT_OK;
 		}
-		if (result->err == PT_ERR_ACCESS) {
-			blob_revoke(&request->task, blob); /* A late fence has changed its ids. */
+		/* A late fence has changed its ids, or somebody has changed an imported file. */
+		if (result->err == PT_ERR_ACCESS ||
+		    (result->err == PT_ERR_STALE && blob->copies[i].foreign)) {
+			blob_revoke(&request->task, blob);
 			return task_wait_for(&request->task, file_topic(blob->file));
 		}
 		if (failure_may_pass(result->err))
@@ -59,6 +62,10 @@ pt_err file_read(struct request *request, struct inode *inode, uint64_t offset, 
 	bool is_hole = !segment_get(task, inode, offset, &blob);
 	if (!is_hole && (blob.flags & (BLOB_FENCING | BLOB_RESIZING)))
 		return blob_wait(task, &blob);
+	/* If it cannot be staged, the store itself is read. */
+	if (!is_hole && !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_READ)) &&
+	    blob_stage(request, &blob) == PT_WAIT)
+		return PT_WAIT;
 	/* Bytes that the file gains while the call is out are not in its result. */
 	if (is_hole || !calls_has(&request->calls, blob_call_tag(&blob, 0, ENGINE_READ))) {
 		request->size_at_read = inode->size;

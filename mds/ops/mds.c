@@ -15,10 +15,12 @@
 #include "mds/ops/freeze.h"
 #include "mds/ops/holder.h"
 #include "mds/ops/idle.h"
+#include "mds/ops/import.h"
 #include "mds/ops/io.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/recount.h"
+#include "mds/ops/replication_send.h"
 #include "mds/ops/retire.h"
 #include "mds/ops/scrub.h"
 #include "mds/ops/settle.h"
@@ -46,6 +48,8 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_NOTIFY_DEVICE, &notify_device_job, mds);
 	jobs_register(mds->core, JOB_MEND_BLOB, &mend_blob_job, mds);
 	jobs_register(mds->core, JOB_MOVE_BLOB, &move_blob_job, mds);
+	jobs_register(mds->core, JOB_STAGE_BLOB, &stage_blob_job, mds);
+	jobs_register(mds->core, JOB_TIER_BLOB, &tier_blob_job, mds);
 	jobs_register(mds->core, JOB_WATCH_WRITER, &watch_writer_job, mds);
 	jobs_register(mds->core, JOB_SURVEY, &survey_job, mds);
 	jobs_register(mds->core, JOB_RECALL_SERVER, &recall_server_job, mds);
@@ -54,6 +58,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_EXPIRE_RECEIPT, &expire_receipt_job, NULL);
 	jobs_register(mds->core, JOB_SEEK_LOST, &seek_lost_job, NULL);
 	jobs_register(mds->core, JOB_SCRUB, &scrub_job, mds);
+	jobs_register(mds->core, JOB_IMPORT, &import_job, mds);
 	jobs_register(mds->core, JOB_FORGET_SERVER, &forget_server_job, mds);
 	jobs_register(mds->core, JOB_WRITE_OFF, &write_off_job, mds);
 	jobs_register(mds->core, JOB_STAMP_SERVER, &stamp_server_job, mds->fleet);
@@ -65,6 +70,7 @@ void mds_register_jobs(struct mds *mds)
 	jobs_register(mds->core, JOB_EMPTY_HOLDER, &empty_holder_job, mds);
 	jobs_register(mds->core, JOB_PURGE_VERSIONS, &purge_versions_job, NULL);
 	jobs_register(mds->core, JOB_EXPIRE_VERSIONS, &expire_versions_job, mds);
+	jobs_register(mds->core, JOB_REPLICATE, &replicate_job, mds);
 	jobs_register(mds->core, JOB_END_HOLD, &end_hold_job, mds);
 	jobs_register(mds->core, JOB_FREE_HELD, &free_held_job, NULL);
 	jobs_register(mds->core, JOB_RECLAIM, &reclaim_job, NULL);

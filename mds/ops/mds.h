@@ -11,6 +11,7 @@ struct mds {
 	struct core *core;
 	struct fleet *fleet;
 	struct presence *presence;
+	const struct courier *courier; /* To other sites. */
 	uint64_t recall_ms; /* How long a client has to return a layout before it is fenced. */
 	bool read_only;	    /* It rehearses a restore, and must leave the data servers alone. */
 	struct task lease_sweeper;
@@ -23,6 +24,7 @@ struct mds {
 	struct steward *steward;
 	struct map mends; /* By blob: the one job that is at work on it. */
 	uint64_t moving_budget_ms;
+	uint64_t tiering_bytes;	 /* In the parts that those jobs send to stores, or read back. */
 	struct map claims;	 /* By file. */
 	struct map freezes;	 /* By volume. */
 	struct map duplications; /* By holder. */

@@ -3,6 +3,7 @@
 #include "mds/blobs/pool.h"
 #include "mds/blobs/transfer.h"
 #include "mds/core/row.h"
+#include "mds/ops/foreign.h"
 #include "mds/ops/mend.h"
 #include "mds/ops/recall.h"
 
@@ -63,7 +64,8 @@ static pt_err adopt(struct task *task, const struct inode *inode, struct blob *b
 pt_err segment_unshare(struct task *task, const struct inode *inode, struct blob *blob)
 {
 	struct unsharing unsharing;
-	if ((blob->flags & BLOB_CHANGING) || segment_is_private(task, inode, blob))
+	if ((blob->flags & BLOB_CHANGING) ||
+	    (segment_is_private(task, inode, blob) && !blob_has_cold_copy(blob, COPY_STALE)))
 		return adopt(task, inode, blob);
 	if (!get(task, inode->id, blob->offset, &unsharing)) {
 		blob_reference(task, blob->id);
@@ -139,6 +141,8 @@ static pt_err source_failed(struct copying *copying, pt_err err)
 	struct blob *source = &copying->source;
 	if (copying->job->filling && source->generation != copying->job->source_generation)
 		return PT_ERR_CONFLICT; /* It has been fenced, or has moved. */
+	if (err == PT_ERR_STALE && source->copies[0].foreign && blob_current_copies(source) == 1)
+		foreign_report_change(copying->task, source, 0);
 	if (!failure_may_pass(err) && blob_current_copies(source) == 1)
 		copying->row.outcome = UNSHARING_SOURCE_LOST;
 	else if (err == PT_ERR_ACCESS || !failure_may_pass(err) ||
@@ -251,7 +255,7 @@ static pt_err run_unshare(struct job *job)
 			       : forget(&copying);
 	if (copying.row.target && !copying.job->filling)
 		drop_target(&copying);
-	bool wanted = inode_find(task, copying.file, &copying.inode) &&
+	bool wanted = inode_find(task, copying.file, &copying.inode) && !copying.inode.in_replica &&
 		      segment_get(task, &copying.inode, copying.start, &copying.source) &&
 		      copying.source.id == copying.row.source;
 	pt_err err = wanted ? fill(&copying) : PT_OK;

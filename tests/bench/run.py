@@ -14,12 +14,15 @@ from stage import ROOT, Stage, positive
 import encryption
 import failovers
 import flood
+import imports
 import load
 import metadata
 import multitude
+import replication
 import scale
 import snapshots
 import throughput
+import tiering
 
 # Each prints its figures and returns them. The first line of its docstring is its help.
 BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
@@ -27,7 +30,9 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "meta": metadata.meta,
     "scale": scale.scale,
     "tls": encryption.tls,
+    "import": imports.imports,
     "data": throughput.data,
+    "tier": tiering.tier,
     "failover": failovers.failover,
     "handover": failovers.handover,
     "takeover": failovers.takeover,
@@ -35,11 +40,14 @@ BENCHMARKS: dict[str, Callable[[Stage], Any]] = {
     "flood": flood.flood,
     "soak": load.soak,
     "snapshots": snapshots.snapshots,
+    "replicate": replication.replicate,
 }
 # These take minutes.
-ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots"}
-OWN_DEFAULTS = {"meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
-                "tls": {"files": 100000}}
+ONLY_BY_NAME = {"data", "scale", "tls", "takeover", "crowd", "flood", "soak", "snapshots",
+                "tier", "replicate", "import"}
+OWN_DEFAULTS = {"tier": {"files": 500, "size": 128, "turns": 3},
+                "meta": {"files": 100000, "turns": 3}, "scale": {"files": 50000, "turns": 3},
+                "tls": {"files": 100000}, "import": {"files": 100000, "turns": 3}}
 
 
 def rows_of(text: str) -> list[str]:
@@ -59,18 +67,18 @@ def parse_arguments(benchmark: str = "") -> argparse.Namespace:
     for flag, default, meaning in [
             ("rounds", 30, "changes of leader, or calls, for each figure"),
             ("idle", 20, "idle and crowd: seconds at rest"),
-            ("files", 10000, "files in a run; for meta and tls 100000, for scale 50000"),
+            ("files", 10000, "files in a run; for meta, tls and import 100000, for scale 50000"),
             ("long-turns", 1, "meta: runs of create_layout, create_4k and layoutget"),
             ("scale-files", 10000000, "scale: files in the full cluster"),
-            ("streams", 4, "data: files that are moved side by side"),
-            ("size", 256, "data: MiB in each file"),
-            ("turns", 7, "runs of each contender; for meta and scale 3"),
+            ("streams", 4, "data and tier: files that are moved side by side"),
+            ("size", 256, "data: MiB in each file; for tier 128"),
+            ("turns", 7, "runs of each contender; for meta, scale and import 3"),
             ("cap", 4, "data: MiB/s of each data server, for scaling"),
             ("clients", 4000, "takeover and crowd: clients"),
             ("servers", 1000, "crowd: data servers"),
             ("opens", 100, "takeover: files that each client opens and locks"),
             ("minutes", 10, "soak: its length"),
-            ("volume-files", 1000000, "snapshots: files in the large volume"),
+            ("volume-files", 1000000, "snapshots and replicate: files in the large volume"),
             ("writers", 1000, "snapshots: files that are open for writing"),
             ("snapshots", 10000, "snapshots: how many a volume has for the rates")]:
         parser.add_argument(f"--{flag}", type=positive, default=default, metavar="N",

@@ -145,6 +145,8 @@ static const char *const seeds[] = {
 	"GET /v1/protection?path=/data\nPOST /v1/protection?path=/data\n"
 	"GET /v1/explain?path=/data/file",
 	"POST /v1/scrub {'repair':true}\nGET /v1/scrub\nPOST /v1/fsck\nGET /v1/fsck",
+	"?POST /v1/imports {'source':'nfs://10.0.1.1/export/','path':'/data/in','server':'filer'}\n"
+	"GET /v1/imports\n?GET /v1/imports/1/notes?from=1\n?POST /v1/imports/1/cancel",
 	"PATCH /v1/config {'repair_delay':'10s'}\nGET /v1/config",
 	"GET /v1/clients?from=1\nGET /v1/locks?path=/data/file\nGET /v1/lock-waits\nGET /v1/ops\n"
 	"GET /v1/jobs\nGET /v1/events",
@@ -154,6 +156,12 @@ static const char *const seeds[] = {
 	"POST /v1/tokens {'name':'t','role':'reader','volumes':['d*']}\nGET /v1/tokens?from=1\n"
 	"DELETE /v1/tokens/t\nGET /v1/audit?last=2\nGET /v1/certificate\n?POST "
 	"/v1/certificate/renew",
+	"POST " VOLUME "/replication {'endpoints':['https://mds1'],'token':'" ADMIN_TOKEN "',"
+	"'ca':'','volume':'twin','every_ms':1000,'keep':2}\nGET /v1/replications?from=0\n"
+	"POST " VOLUME "/replication/sync\nPOST " VOLUME "/replication/pause\n"
+	"POST " VOLUME "/replication/resume {'discard':true}\nGET " VOLUME "/replication\n"
+	"?POST /v1/volumes/twin/replication/promote\n"
+	"?POST " VOLUME "/replication/reverse {'discard':true}\nDELETE " VOLUME "/replication",
 	"GET /v1/members\nGET /v1/members/mds1",
 	"?POST /v1/members {'name':'mds2','peer':'10.0.0.2:7000','api':'10.0.0.2:7001'}\n"
 	"?DELETE /v1/members/mds2\n?POST /v1/leader/transfer {'to':'mds1'}",

@@ -14,8 +14,10 @@ STORED = sorted((Path(__file__).parent / "stored").glob("*.tar.xz"))
 # What the first release would misread, or would not enforce.
 GUARDED = [
     "backup create {tmp}/held",
+    "objective set /team --snapshots tier=cold",
     "volume set team --quota 1G",
     "token create job --role operator",
+    "replicate add team --to {config} --as team-copy --every 1h",
 ]
 
 
@@ -71,12 +73,16 @@ def test_a_stored_cluster_opens_whole_and_keeps_its_format_until_finalized(store
     assert "not finalized" in cluster.run("status").stdout
     assert cluster.json("upgrade", "status")["state"] == "ready"
 
-    guarded = [command.format(tmp=tmp_path).split() for command in GUARDED]
+    guarded = [command.format(tmp=tmp_path, config=cluster.config).split() for command in GUARDED]
     for command in guarded:
         assert "upgrade finalize" in cluster.fails(*command), command
+    assert "upgrade finalize" in cluster.fails("import", f"nfs://127.0.0.1:{cluster.port + 45}/x",
+                                               "/team/imported")
     client, grant = nfs4.Client(cluster.port), [*nfs4.walk("/team"), set_acl("A::1234:rx")]
     assert client.attempt(*grant) == "ATTRNOTSUPP"
     assert not offers_umask(client)
+    store = f"s3://127.0.0.1:{cluster.port}/bucket"  # Never called, since it has no keys.
+    assert "upgrade finalize" in cluster.fails("ds", "add", "cold", store)
     assert cluster.json("backup", "create", tmp_path / "unheld", "--hold", 0)["format"] == 1
     cluster.fails("upgrade", "finalize", expect=2)
     absent = cluster.followers()[0]

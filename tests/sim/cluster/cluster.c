@@ -7,9 +7,12 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "dataplane/nfs3/engine.h"
 #include "mds/ops/admin.h"
 #include "mds/ops/enrol.h"
+#include "tests/sim/cluster/couriers.h"
 #include "tests/sim/cluster/fiber.h"
+#include "tests/sim/cluster/store.h"
 #include "tests/sim/store/sim_store.h"
 
 #define PEER_PORT 7000
@@ -202,6 +205,7 @@ static void open_node(struct mds_host *node)
 	options.fleet.call_timeout_ms = CALL_TIMEOUT_MS;
 	options.fleet.stale_after_ms = 1000;
 	options.open_backend = sim_store_open;
+	options.courier = courier_of(node);
 	options.serving_changed = serving_changed;
 	options.arg = node;
 	node->options = options;
@@ -316,6 +320,7 @@ void cluster_heal(void)
 			data_server_restart(server);
 		data_server_release(server);
 	}
+	store_heal();
 }
 
 struct setup {
@@ -397,6 +402,9 @@ void cluster_start(struct cluster_shape shape)
 	cluster.director = sim_host_new(cluster.world, "director", "10.0.9.1");
 	cluster.engine = sim_engine(cluster.world);
 	cluster.engines[0] = &cluster.engine;
+	cluster.engines[1] = &nfs3_stock_engine; /* For filer.h. */
+	cluster.store_engine = store_engine(cluster.world);
+	cluster.engines[2] = &cluster.store_engine;
 	for (size_t i = 0; i < DATA_SERVERS; i++) {
 		data_server_init(&cluster.data_servers[i], cluster.world, host_new("ds", 1, i + 1));
 		cluster.data_servers[i].copies_locally = (shape.seed >> i) & 1;
@@ -421,8 +429,11 @@ void cluster_free(void)
 	for (size_t i = 0; i < cluster.shape.node_count; i++)
 		if (cluster.nodes[i].node)
 			close_node(&cluster.nodes[i]);
+	couriers_free();
 	for (size_t i = 0; i < DATA_SERVERS; i++)
 		data_server_destroy(&cluster.data_servers[i]);
+	if (cluster.store.host)
+		data_server_destroy(&cluster.store);
 	while (map_pop(&cluster.leaders))
 		continue;
 	watch_events(0);
