@@ -143,9 +143,12 @@ class Store:
         return [key for key in keys if key != f"{prefix}/{MARKER}"]
 
     def uploads(self) -> list[Path]:
-        """From its disk, since it lists only those of one key."""
+        """Their records on its disk, since it lists only those of one key.
+
+        A part that arrives during an abort leaves a folder with no record, which no call can reach.
+        """
         with suppress(FileNotFoundError):
-            return list((self.home / "data" / ".minio.sys" / "multipart").glob("*/*"))
+            return list(self.home.glob("data/.minio.sys/multipart/*/*/xl.meta"))
         return self.uploads()
 
 
