@@ -112,3 +112,4 @@ class Backups(Workload):
                     # A backup does not know of the copies that repairs have made since.
                     self.cluster.history.expect_cause(str(refusal), "ds-loss")
                     op.type, op.result = FAIL, str(refusal)
+            self.release(taking.value)  # It also holds what other workloads delete.

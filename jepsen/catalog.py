@@ -2,8 +2,11 @@
 
 from .backups import Backups
 from .guards import Guards
-from .workloads import (Clones, Data, ExactlyOnce, Imports, Locks, Namespace, Register, Replicas,
-                        Snapshots, Synced, Tiering, Workload, Xattrs)
+from .imports import Imports
+from .replicas import Replicas
+from .tiering import Tiering
+from .workloads import (Clones, Data, ExactlyOnce, Locks, Namespace, Register, Snapshots, Synced,
+                        Workload, Xattrs)
 
 WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in (
     Namespace, Register, Xattrs, ExactlyOnce, Locks, Data, Synced, Snapshots, Clones, Guards,

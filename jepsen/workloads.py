@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import os
 import random
 import threading
 import time
@@ -13,15 +12,13 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Callable
 
-import ganesha
 import nfs4
-import s3
 from network import CLIENT
 from nfs4 import pack
 
 from . import checkers
 from .checkers import CELLS, REGION_BLOCKS
-from .cluster import API_PORT, PATIENCE_S, TOKEN, Cluster, Stuck
+from .cluster import PATIENCE_S, Cluster, Stuck
 from .history import FAIL, Op
 from .pnfs import BLOCK, GARBAGE, File, MirrorError, Mirrors, block_of, tokens_in
 from .session import Session
@@ -585,193 +582,6 @@ class Clones(Workload):
         mirrors = process.mirrors()
         for member in self.family:
             self.read(process, mirrors, member)
-
-
-class Tiering(Workload):
-    """Files rest until they are in an S3 store alone, and are then read or changed."""
-
-    name = "tiering"
-    check = staticmethod(checkers.tiering)
-    # The first is in the second part of an upload.
-    BLOCKS = {"large": 9 * SEGMENT_BLOCKS, **{f"small{n}": n for n in range(5)}}
-
-    def prepare(self, process: Process) -> Sequence[Work]:
-        cluster = self.cluster
-        cluster.store = self.store = s3.Store(cluster.scratch / "s3", host=CLIENT)
-        cluster.parent.submit(self.store.start).result()
-        cluster.insist("POST", "/v1/data-servers", {
-            "name": "s3", "url": self.store.url(self.name), "labels": {"tier": "s3"},
-            "credentials": {"access_key_id": s3.KEY_ID, "secret_access_key": s3.SECRET}})
-        self.make_volume(self.name)
-        cluster.insist("PATCH", f"/v1/volumes/{self.name}",
-                       {"segment_size": 16 * SEGMENT_BLOCKS * BLOCK})
-        cluster.insist("PUT", "/v1/objectives", {"path": f"/{self.name}", "after": "1s:tier=s3"})
-        mirrors = process.mirrors()
-        for name in self.BLOCKS:
-            File(mirrors, f"{self.name}/{name}", create=0o644).close()
-            self.use(process, mirrors, name, "write")
-        # Before any fault, or a cluster that tiered nothing would pass.
-        cluster.await_answer(f"/v1/explain?path=/{self.name}/large", self.is_cold)
-        return [self.work]
-
-    @staticmethod
-    def is_cold(explained: Any) -> bool:
-        return [copy["server"] for each in explained["segments"]
-                for copy in each["copies"]] == ["s3"]
-
-    def use(self, process: Process, mirrors: Mirrors, name: str, f: str) -> None:
-        path, block = f"{self.name}/{name}", self.BLOCKS[name]
-        was_cold = self.is_cold({"segments": []} | self.cluster.api(
-            "GET", f"/v1/explain?path=/{path}")[1])
-        file = File(mirrors, path)
-        with process.record(name, f"cold {f}" if was_cold else f) as op:
-            if f == "write":
-                op.value = next(self.tokens)
-                file.write(block, op.value, process.random.choice(WAYS))
-            else:
-                op.result = file.read(block, 1, process.random.choice([nfs4.READ, nfs4.READ, None]))
-        file.close()
-
-    def work(self, process: Process) -> Steps:
-        mirrors = process.mirrors()
-        while True:
-            yield 0.5
-            self.use(process, mirrors, process.random.choice(list(self.BLOCKS)),
-                     process.random.choice(["read", "write"]))
-
-    def finish(self, process: Process) -> None:
-        mirrors = process.mirrors()
-        for name in self.BLOCKS:
-            self.use(process, mirrors, name, "read")
-        self.cluster.insist("DELETE", f"/v1/volumes/{self.name}")
-        deadline = time.monotonic() + PATIENCE_S
-        while left := [*self.store.objects(self.name), *self.store.uploads()]:
-            assert time.monotonic() < deadline, f"the store still has {left}"
-            time.sleep(0.1)
-
-
-class Replicas(Snapshots):
-    """The cluster is its own other site, which it reaches through its API as it would any."""
-
-    name = "replicas"
-    SOURCE, REPLICA = "east", "west"
-    PATH = f"/v1/volumes/{SOURCE}/replication"
-
-    def prepare(self, process: Process) -> Sequence[Work]:
-        self.make_volume(self.SOURCE)
-        Cells(process.mirrors(), self.SOURCE, create=0o644).close()
-        self.cluster.insist("POST", self.PATH, {
-            "endpoints": [f"https://{machine.ip}:{API_PORT}" for machine in self.cluster.machines
-                          if machine.is_node],
-            "token": TOKEN, "ca": (self.cluster.scratch / "ca.pem").read_text(),
-            "volume": self.REPLICA, "every_ms": 10**9, "keep": 20})
-        return [partial(self.write, self.SOURCE), self.send]
-
-    def send(self, process: Process) -> Steps:
-        """A snapshot is read at both sites, and the checker wants the same of both."""
-        mirrors = process.mirrors()
-        while True:
-            yield 0.5
-            with process.record(self.SOURCE, "snapshot") as taking:
-                state = self.cluster.insist("POST", f"{self.PATH}/sync")
-                awaited = state["awaited_serial"]
-                while state["serial"] <= awaited:
-                    assert state["state"] != "refused", state["problem"]
-                    yield 0.1
-                    state = self.cluster.insist("GET", self.PATH)
-                taking.value = state["snapshot"]
-            self.read_both(process, mirrors, taking)
-
-    def read_both(self, process: Process, mirrors: Mirrors, taking: Op) -> None:
-        self.read(process, mirrors, self.SOURCE, taking)
-        self.read(process, mirrors, self.SOURCE, taking, self.REPLICA)
-
-    def finish(self, process: Process) -> None:
-        with process.record(self.SOURCE, "snapshot") as taking:
-            awaited = self.cluster.insist("POST", f"{self.PATH}/sync")["awaited_serial"]
-            self.cluster.await_answer(self.PATH, lambda state: state["serial"] > awaited)
-            taking.value = self.cluster.insist(
-                "POST", f"/v1/volumes/{self.REPLICA}/replication/promote")["snapshot"]
-        mirrors = process.mirrors()
-        self.read_both(process, mirrors, taking)
-        with process.record(self.SOURCE, "read", taking.value) as op:
-            op.result = Cells(mirrors, self.REPLICA).read_and_close()
-
-
-class Imports(Workload):
-    """A tree on NFS-Ganesha grows, and is imported again and again. No fault strikes Ganesha."""
-
-    name = "imports"
-    check = staticmethod(checkers.imports)
-    DIRECTORIES = 8
-    FILES_PER_ROUND = 40
-
-    def prepare(self, process: Process) -> Sequence[Work]:
-        self.make_volume(self.name)
-        self.top = self.cluster.scratch / "filer/export"
-        port = self.cluster.guests.enter_context(ganesha.ganesha(
-            self.top.parent, 3, f"""MDCACHE {{ Dir_Chunk = 0; }}
-            EXPORT {{ Export_Id = 1; Path = {self.top}; Protocols = 3; SecType = sys;
-                      Access_Type = RW; Squash = no_root_squash; Attr_Expiration_Time = 0;
-                      FSAL {{ Name = VFS; }} }}"""))
-        self.url = f"nfs://{CLIENT}:{port}{self.top}"
-        self.planted: dict[int, list[int]] = {}
-        for number in range(self.DIRECTORIES):
-            (self.top / f"d{number}").mkdir()
-        self.take_in(process, self.DIRECTORIES)
-        return [self.work]
-
-    def path(self, token: int) -> str:
-        return f"d{token % self.DIRECTORIES}/{token}"
-
-    def status(self, token: int) -> list[int]:
-        status = os.stat(self.top / self.path(token))
-        return [*status[:7], status.st_mtime_ns, status.st_ctime_ns]
-
-    def plant(self, token: int) -> None:
-        (self.top / self.path(token)).write_bytes(block_of(token) * 2)
-        os.chown(self.top / self.path(token), token, token)
-        self.planted[token] = self.status(token)
-
-    def take_in(self, process: Process, added: int) -> None:
-        expected: dict[str, Any] = {"state": "done", "files": len(self.planted), "added": added,
-                                    "changed": 0, "removed": 0, "problems": 0}
-        with process.record("tree", "import", expected) as op:
-            begun = self.cluster.insist("POST", "/v1/imports",
-                                        {"source": self.url, "path": f"/{self.name}/tree"})
-            report = self.cluster.await_answer(f"/v1/imports/{begun['id']}",
-                                               lambda report: report["state"] != "running")
-            op.result = {key: report[key] for key in expected}
-
-    def work(self, process: Process) -> Steps:
-        mirrors = process.mirrors()
-        while True:
-            yield 0.5
-            tokens = list(itertools.islice(self.tokens, self.FILES_PER_ROUND))
-            for token in tokens:
-                self.plant(token)
-            self.take_in(process, len(tokens))
-            for token, written in zip(process.random.sample(tokens, 2), (False, True)):
-                with process.record("tree", "write" if written else "read",
-                                    [[token, 0 if written else token]]) as op:
-                    file = File(mirrors, f"{self.name}/tree/{self.path(token)}",
-                                nfs4.BOTH if written else nfs4.READ)
-                    if written:
-                        file.write(1, 0)
-                    op.result = [seen for seen, _ in itertools.groupby(file.read(0, 2))]
-                    file.close()
-
-    def finish(self, process: Process) -> None:
-        session = process.session()
-        with process.record("tree", "list", sorted(self.planted)) as op:
-            op.result = sorted(int(name) for number in range(self.DIRECTORIES)
-                               for name in session.names(f"{self.name}/tree/d{number}"))
-        with process.record("source", "changes", [[], []]) as op:
-            found = {str(path.relative_to(self.top)) for path in self.top.rglob("*")}
-            op.result = [
-                sorted(found ^ {*map(self.path, self.planted),
-                                *(f"d{number}" for number in range(self.DIRECTORIES))}),
-                [token for token, status in self.planted.items() if self.status(token) != status]]
 
 
 def drive(process: Process, steps: Steps, stop: threading.Event) -> None:
