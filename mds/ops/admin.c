@@ -180,7 +180,7 @@ pt_err admin_volume_set(struct request *request, const char *name,
 			const struct volume_settings *settings, struct volume *volume,
 			struct error *error)
 {
-	struct inode root;
+	struct inode root = { 0 };
 	TRY(check_settings(&request->task, settings, error));
 	TRY(find_volume(&request->task, slice_of_text(name), volume, &root, error));
 	if (settings->has_owner || settings->has_mode)
