@@ -98,6 +98,21 @@ def test_a_truncate_waits_for_the_layout_that_it_recalls(cluster):
     assert holder.get(path) == b"con"
 
 
+def test_a_layoutget_that_a_return_overtook_is_told_to_try_again(cluster):
+    """BAD_STATEID would make Linux test its opens and locks."""
+    holder, cutter = Client(cluster.port, back_channel=True), Client(cluster.port)
+    file, opened = holder.open(new_file(holder))
+    layout = holder.run(file, nfs4.layoutget(opened))[-1]
+    cut = cutter.prepare(file, nfs4.setattr_(size=3))
+    cutter.post(cut)
+    assert holder.await_callback()[0] == CB_LAYOUTRECALL
+    holder.run(file, nfs4.layoutreturn(layout.stateid))
+    nfs4.Reply.parse(cutter.connection.receive_result(), cut.ops).checked()
+    answers = [holder.attempt(file, nfs4.layoutget(layout.stateid)) for _ in range(5)]
+    assert answers == ["RECALLCONFLICT"] * 4 + ["BAD_STATEID"]
+    assert holder.attempt(file, nfs4.layoutget(opened)) == "OK"
+
+
 def test_a_writers_own_read_layout_is_recalled_before_its_data_file_goes(cluster):
     """Linux would go on reading through it, even under a newer layout for writing."""
     cluster.run("volume", "set", "data", "--segment-size", "1M")
