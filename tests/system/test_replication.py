@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 import socket
 import threading
 import time
@@ -15,6 +16,7 @@ from cluster import wait_until
 from guest import Guest
 from scrape import Scrape
 from sites import Link, way_to
+from test_backup import restore
 from test_tokens import GUARDED, fill
 
 MIB = 2**20
@@ -332,3 +334,23 @@ port={cluster.port} 127.0.0.1:/{volume} {directory}""")
         assert "Read-only" in linux.run("! touch /mnt/new")
         for directory in "/mnt", "/tmp/west":
             linux.unmount(directory)
+
+
+@pytest.mark.long
+def test_a_source_that_is_restored_goes_on_from_the_common_snapshot(make_cluster, tmp_path):
+    sites = Sites(make_cluster(data_servers=2), make_cluster(data_servers=2), tmp_path)
+    with closing(sites.link):
+        east, volume = sites.east, sites.volume()
+        put(east, f"/{volume}/old", b"sent before")
+        sites.add(volume)
+        sync(east, volume)
+        east.run("backup", "create", tmp_path / "backup")
+        east.kill(*east.nodes)
+        shutil.rmtree(east.dir / "mds1" / "data")
+        restore(east, east.dir / "mds1" / "config", tmp_path / "backup", "--take-over")
+        east.restart("mds1")
+        east.leader()
+        put(east, f"/{volume}/new", b"new")
+        assert sync(east, volume)["last_round"] == {"bytes": 3, "segments": 1}
+        sites.assert_same(f"/{volume}")
+        sites.assert_sound()
