@@ -20,6 +20,17 @@ void task_succeed(struct task *task)
 	task_free(task);
 }
 
+void task_succeed_probe(struct task *task)
+{
+	const struct link *link = &task->server->link;
+	task->result.addresses =
+		(struct engine_addresses){ .count = 1,
+					   .tcp = { link->address },
+					   .max_read_bytes = link->max_read_bytes,
+					   .max_write_bytes = link->max_write_bytes };
+	task_succeed(task);
+}
+
 void task_fail(struct task *task, pt_err err, const char *format, ...)
 {
 	struct error error = { .code = err };

@@ -14,15 +14,9 @@ static void space_received(struct task *task, nfsstat3 status, struct slice resu
 	FSSTAT3res reply;
 	if (!TAKE_REPLY(task, EXPORT_AS_ROOT, status, results, FSSTAT3res, &reply))
 		return;
-	const struct link *link = &task->server->link;
 	task->result.space.total_bytes = reply.FSSTAT3res_u.resok.tbytes;
 	task->result.space.free_bytes = reply.FSSTAT3res_u.resok.abytes;
-	task->result.addresses =
-		(struct engine_addresses){ .count = 1,
-					   .tcp = { link->address },
-					   .max_read_bytes = link->max_read_bytes,
-					   .max_write_bytes = link->max_write_bytes };
-	task_succeed(task);
+	task_succeed_probe(task);
 }
 
 static void root_tried(struct task *task, nfsstat3 status, struct slice results UNUSED)

@@ -379,15 +379,9 @@ static void browse(struct task *task)
 
 static void root_answered(struct task *task, nfsstat3 status, struct slice results UNUSED)
 {
-	const struct link *link = &task->server->link;
 	if (is_denial(status) ? !check(task, status) : !check_status(task, EXPORT_AS_ROOT, status))
 		return;
-	task->result.addresses =
-		(struct engine_addresses){ .count = 1,
-					   .tcp = { link->address },
-					   .max_read_bytes = link->max_read_bytes,
-					   .max_write_bytes = link->max_write_bytes };
-	task_succeed(task);
+	task_succeed_probe(task);
 }
 
 void source_task_begin(struct task *task)

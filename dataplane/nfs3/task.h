@@ -60,6 +60,7 @@ void task_call(struct task *task, uint32_t procedure, struct engine_ids ids, tas
 void task_call_program(struct task *task, uint32_t program, uint32_t procedure,
 		       struct engine_ids ids, task_reply *reply);
 void task_pause(struct task *task, uint64_t delay_ms, task_step *step);
-/* These two report to the submitter and free the task. */
+/* These three report to the submitter and free the task. */
 void task_succeed(struct task *task);
+void task_succeed_probe(struct task *task); /* With the address that clients use. */
 void task_fail(struct task *task, pt_err err, const char *format, ...) PRINTF_LIKE(3, 4);
