@@ -86,7 +86,7 @@ static void send_procedure(struct client *client, const struct rpc_cred *cred, u
 	struct rpc_call call = { .program = NFS4_PROGRAM,
 				 .version = NFS_V4,
 				 .procedure = procedure,
-				 .cred = cred ? *cred : client->options.cred,
+				 .cred = *cred,
 				 .args = args };
 	rpc_send(client->conn, &call, timeout_ms, done, arg);
 }
@@ -147,7 +147,7 @@ static void watch(void *arg)
 	if (client->conn && !client->probing &&
 	    now_ms - client->heard_ms >= watch_period_ms(client)) {
 		client->probing = true;
-		send_procedure(client, NULL, NFSPROC4_NULL, slice_of("", 0),
+		send_procedure(client, &client->options.cred, NFSPROC4_NULL, slice_of("", 0),
 			       client->options.silence_ms / 2 + 1, on_probe_reply, client);
 	}
 }
