@@ -10,7 +10,6 @@
 
 #define MAX_REPORTS 20
 #define RETURNS_PER_STEP 16
-#define PARDONS 4
 
 _Static_assert(BLOB_MAX_COPIES <= FLEX_MAX_MIRRORS, "a layout names every copy");
 
@@ -97,30 +96,6 @@ nfs_status op_getdeviceinfo(struct compound *c, const GETDEVICEINFO4args *args)
 	if (granted)
 		buf_put_u32(&c->reply, granted);
 	return NFS_OK;
-}
-
-/* After an error or a recall, Linux returns a layout without waiting for its LAYOUTGETs. To one
- * that is overtaken, BAD_STATEID would mean that its opens and locks are in doubt. */
-static void note_parting(struct compound *c, const stateid4 *stateid)
-{
-	struct live_session *live = presence_session(c->request.mds->presence, &c->session);
-	struct parted_layout *parted = &live->parted[live->next_parted++ % ARRAY_LEN(live->parted)];
-	memcpy(parted->other, stateid->other, sizeof(parted->other));
-	parted->pardons_left = PARDONS;
-}
-
-static bool take_pardon(struct compound *c, const stateid4 *stateid)
-{
-	struct live_session *live = presence_session(c->request.mds->presence, &c->session);
-	for (size_t i = 0; i < ARRAY_LEN(live->parted); i++) {
-		struct parted_layout *parted = &live->parted[i];
-		if (parted->pardons_left &&
-		    memcmp(parted->other, stateid->other, sizeof(parted->other)) == 0) {
-			parted->pardons_left--;
-			return true;
-		}
-	}
-	return false;
 }
 
 static nfs_status check_open(struct compound *c, const stateid4 *stateid, bool write)
@@ -276,11 +251,21 @@ static bool would_fail_a_write_too(nfs_status status)
 	       status.code == NFS4ERR_ROFS || status.code == NFS4ERR_STALE;
 }
 
+static bool is_pardoned(struct compound *c, const stateid4 *stateid)
+{
+	uint64_t client = c->session.id.client;
+	struct state layout;
+	return stateid_kind(stateid) == STATE_LAYOUT &&
+	       !stateid_find(c->task, client, stateid, &layout) &&
+	       pardon_ask(&c->server->pardons, client, stateid_number(stateid), c->started_ms,
+			  env_now_ms(core_env(c->task->core)));
+}
+
 nfs_status op_layoutget(struct compound *c, const LAYOUTGET4args *args)
 {
 	struct client client;
 	nfs_status status = get_layout(c, args);
-	if (status.code == NFS4ERR_BAD_STATEID && take_pardon(c, &args->loga_stateid))
+	if (status.code == NFS4ERR_BAD_STATEID && is_pardoned(c, &args->loga_stateid))
 		return NFS_STATUS(NFS4ERR_RECALLCONFLICT);
 	if (args->loga_iomode != LAYOUTIOMODE4_RW || !would_fail_a_write_too(status))
 		return status;
@@ -401,10 +386,7 @@ static nfs_status return_file(struct compound *c, const layoutreturn_file4 *args
 	CHECK_ERR(err);
 	for (size_t i = 0; i < report_count; i++)
 		fence_doubtful_writes(c, &layout, reports[i]);
-	bool hasty = report_count > 0 || layout.recalled;
 	bool remains = layout_return(c->task, &layout, range, read, write, report_count > 0);
-	if (hasty && !remains)
-		note_parting(c, &args->lrf_stateid);
 	meter_layoutreturn(c, XDR_SLICE(lrf_body, args->lrf_body), remains);
 	buf_put_u32(&c->reply, remains);
 	c->current.has_stateid = false;

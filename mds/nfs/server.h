@@ -5,6 +5,7 @@
 #include "mds/nfs/admission.h"
 #include "mds/nfs/groups.h"
 #include "mds/nfs/meters.h"
+#include "mds/nfs/pardons.h"
 #include "mds/ops/mds.h"
 
 #define NFS_MAX_LISTENERS 2
@@ -37,6 +38,7 @@ struct nfs_server {
 	struct admission admission;
 	uint64_t last_admitting; /* The volume whose rules last let a host in. */
 	struct nfs_meters meters;
+	struct pardons pardons;
 	struct groups *groups;		   /* With `find_groups`. */
 	const struct nfs_watcher *watcher; /* Or NULL. */
 	void *watcher_arg;

@@ -34,19 +34,11 @@ struct live_slot {
 	bool accepts_gaps;
 };
 
-/* A layout that the client has just given up, which LAYOUTGETs on their way may still name. */
-struct parted_layout {
-	char other[12]; /* Of its stateid. */
-	uint8_t pardons_left;
-};
-
 struct live_session {
 	uint64_t back_connection; /* 0 if none was bound. */
 	bool callback_busy;
 	bool callback_number_sure; /* The client is known to have seen the stored number. */
 	bool callback_fault;
-	struct parted_layout parted[8]; /* The oldest is replaced. */
-	uint8_t next_parted;
 	struct live_slot slots[];
 };
 

@@ -32,10 +32,19 @@ static inline stateid4 stateid_of(const struct state *state)
 	return stateid;
 }
 
+static inline uint32_t stateid_kind(const stateid4 *stateid)
+{
+	return load_u32((const uint8_t *)stateid->other);
+}
+
+static inline uint64_t stateid_number(const stateid4 *stateid)
+{
+	return load_u64((const uint8_t *)stateid->other + 4);
+}
+
 /* Finds the client's state that the stateid names, whatever its sequence number. */
 static inline bool stateid_find(struct task *task, uint64_t client, const stateid4 *stateid,
 				struct state *state)
 {
-	const uint8_t *other = (const uint8_t *)stateid->other;
-	return state_get(task, client, load_u32(other), load_u64(other + 4), state);
+	return state_get(task, client, stateid_kind(stateid), stateid_number(stateid), state);
 }

@@ -98,19 +98,19 @@ def test_a_truncate_waits_for_the_layout_that_it_recalls(cluster):
     assert holder.get(path) == b"con"
 
 
-def test_a_layoutget_that_a_return_overtook_is_told_to_try_again(cluster):
-    """BAD_STATEID would make Linux test its opens and locks."""
-    holder, cutter = Client(cluster.port, back_channel=True), Client(cluster.port)
-    file, opened = holder.open(new_file(holder))
-    layout = holder.run(file, nfs4.layoutget(opened))[-1]
-    cut = cutter.prepare(file, nfs4.setattr_(size=3))
-    cutter.post(cut)
-    assert holder.await_callback()[0] == CB_LAYOUTRECALL
-    holder.run(file, nfs4.layoutreturn(layout.stateid))
-    nfs4.Reply.parse(cutter.connection.receive_result(), cut.ops).checked()
-    answers = [holder.attempt(file, nfs4.layoutget(layout.stateid)) for _ in range(5)]
-    assert answers == ["RECALLCONFLICT"] * 4 + ["BAD_STATEID"]
-    assert holder.attempt(file, nfs4.layoutget(opened)) == "OK"
+@pytest.mark.parametrize("fail_over", [False, True], ids=["same-leader", "next-leader"])
+def test_a_layoutget_that_a_return_overtook_is_told_to_try_again(cluster, fail_over):
+    """BAD_STATEID would make Linux test its opens and locks. One that insists must get it."""
+    client = Client(cluster.port)
+    file, opened = client.open(new_file(client))
+    returned = client.run(file, nfs4.layoutget(opened))[-1].stateid
+    client.run(file, nfs4.layoutreturn(returned))
+    if fail_over:
+        cluster.fail_over()
+    assert client.attempt(file, nfs4.layoutget(returned)) == "RECALLCONFLICT"
+    wait_until(lambda: client.attempt(file, nfs4.layoutget(returned)) == "BAD_STATEID", "a refusal")
+    held = client.run(file, nfs4.layoutget(opened))[-1].stateid
+    assert client.attempt(file, nfs4.layoutget(b"\0\0\0\7" + held[4:])) == "BAD_STATEID"
 
 
 def test_a_writers_own_read_layout_is_recalled_before_its_data_file_goes(cluster):

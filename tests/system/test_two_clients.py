@@ -1,5 +1,6 @@
 """Two Linux guests that share files, on the floating address of nodes in their own namespaces."""
 
+import json
 import os
 import random
 import re
@@ -349,6 +350,41 @@ class TestThreeNodes:
         assert reader.pread(fd, 3, MIB) == b"far"
         writer.truncate("file", 1)
         assert not any("did not return" in network.log(node) for node in network.nodes)
+
+    @pytest.mark.parametrize("which", [0, 1])
+    def test_a_return_that_overtakes_a_layoutget_starts_no_recovery(self, bed, network, processes,
+                                                                    which):
+        """A truncate holds up a read's LAYOUTGET, while the writer's close returns the layout."""
+        guest, writer, reader = bed.guests[which], processes()[which], processes()[which]
+        path = writer.getcwd().replace("/mnt", "/data") + "/file"
+        fd = writer.create("file")
+        writer.pwrite(fd, b"far away", 2 * MIB)
+        writer.close(fd)
+        fd = writer.open("file", os.O_WRONLY)
+        writer.write(fd, b"near")
+        writer.fsync(fd)
+        direct = reader.open("file", os.O_RDONLY | os.O_DIRECT)
+
+        def wait_for_ops(*names):
+            wait_until(lambda: names == tuple(
+                op["operation"] for op in json.loads(network.pontoon("ops", "--json"))), str(names))
+
+        holder, cutter = Client(FLOATING), Client(FLOATING)
+        file, opened = holder.open(path)
+        layout = holder.run(file, nfs4.layoutget(opened, 2 * MIB, nfs4.READ))[-1]
+        cutter.post(cutter.prepare(file, nfs4.setattr_(size=2 * MIB + 3)))
+        wait_for_ops("SETATTR")
+        before = guest.calls()
+        guest.trace("nfs4_xdr_status")
+        reader.start("pread", direct, 3, 2 * MIB)
+        wait_for_ops("SETATTR", "LAYOUTGET")
+        writer.close(fd)
+        holder.run(file, nfs4.layoutreturn(layout.stateid))
+        assert reader.finish() == b"far"
+        assert not (guest.calls() - before)["TEST_STATEID"]
+        assert any("(RECALLCONFLICT) operation=50" in line for line in guest.traced())
+        holder.disconnect()
+        cutter.disconnect()
 
     def test_older_versions_are_refused_as_such(self, bed):
         """NFSv3 asks for MOUNT before anything else, so `mount` names the missing program."""

@@ -1,0 +1,1 @@
+pontoon_tests(pt_nfs)
