@@ -47,7 +47,7 @@ bool chill_find(const struct fleet *fleet, struct task *task, const struct blob 
 	if (objective->after_ms && try_label(fleet, blob, &objective->after, aged, chill))
 		return true;
 	/* What sent it to its store may have gone with its file. That is no reason to fetch it. */
-	if (!objective->is_adrift || objective->on.key[0] || !blob_has_cold_copy(blob, COPY_OK))
+	if (!objective->is_adrift || !blob_has_cold_copy(blob, COPY_OK))
 		return false;
 	*chill = (struct chill){ .goal = { .copies = 1, .cold = true },
 				 .is_idle = unused_ms >= setting_get(task, SETTING_COLD_IDLE) };

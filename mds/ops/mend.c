@@ -49,6 +49,7 @@ static void assess(const struct mds *mds, struct task *task, const struct blob *
 	if (is_held) {
 		objective->on = objective->snapshots;
 		objective->after_ms = 0;
+		objective->is_adrift = false; /* That label is meant for just such data. */
 	}
 	bool ages = objective->after_ms || objective->on.key[0] || objective->is_adrift;
 	uint64_t idle_ms = ages ? unused_ms(task, blob, !is_held) : 0;

@@ -397,6 +397,24 @@ static void a_deleted_file_stays_cold_and_keeps_its_number_of_copies(void)
 	assert_int_equal(hot_copies("/data/.snapshot/s/f"), 3);
 }
 
+static void a_deleted_file_stays_cold_under_a_root_that_asks_for_other_servers(void)
+{
+	begin();
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		set_label(i, "tier", "fast");
+	demand("/data", "'on':'tier=fast'");
+	demand(PATH, "'after':'3s:" STORE_LABEL "'");
+	await_cold();
+	take_snapshot("s");
+	name_remove(alice, "f");
+	configure("cold_idle", "1s");
+	sleep_ms(10000);
+	assert_int_equal(bytes_on_data_servers(), 0);
+	demand("/data", "'snapshots':'tier=fast'");
+	AWAIT(map_count(&store->files) == 0);
+	assert_path_holds("data/.snapshot/s/f", OFFSET, TEXT);
+}
+
 static void a_prefetch_stages_what_is_cold(void)
 {
 	begin_cold();
@@ -444,6 +462,7 @@ int main(void)
 		SCENE(a_slow_store_holds_up_no_drain),
 		SCENE(data_that_outlives_its_volume_stays_cold_and_comes_back_mirrored),
 		SCENE(a_deleted_file_stays_cold_and_keeps_its_number_of_copies),
+		SCENE(a_deleted_file_stays_cold_under_a_root_that_asks_for_other_servers),
 		SCENE(a_prefetch_stages_what_is_cold),
 		SCENE(imported_data_goes_straight_to_the_store),
 	};
