@@ -124,7 +124,8 @@ void objective_of_blob(struct task *task, const struct blob *blob, struct object
 {
 	struct volume volume;
 	struct inode inode;
-	*objective = (struct objective){ .copies = 1, .default_copies = blob->copies[0].foreign };
+	*objective =
+		(struct objective){ .copies = 1, .default_copies = blob_has_foreign_copy(blob) };
 	if (volume_get(task, blob->file.volume, &volume)) {
 		bool found =
 			volume.has_objectives && inode_get(task, &volume, blob->file.inode, &inode);

@@ -237,6 +237,29 @@ static void a_cached_copy_outlives_a_source_that_is_given_up(void)
 	end();
 }
 
+static void a_clones_cached_copy_is_mirrored_once_its_source_changes(void)
+{
+	begin();
+	struct filer_node *file = filer_make(top, A, NF4REG, 100);
+	import_expecting((struct counts){ .added = 1 });
+	take_snapshot("s");
+	API_MUST(NULL, "POST /v1/volumes/" VOLUME_NAME "/snapshots/s/clone {'name':'b'}");
+	API_MUST(NULL, "DELETE /v1/volumes/" VOLUME_NAME "?recursive=true");
+	set_label(0, "rack", "near");
+	API_MUST(NULL, "POST /v1/prefetch {'path':'/b/in/top/a','on':'rack=near'}");
+	sleep_ms(3000);
+	file->stamp++;
+	assert_int_equal(try_reading(bob, "b/in/top/a"), PT_OK);
+	sleep_ms(5000);
+	await_objectives();
+	struct blob blob = blob_at("/b/in/top/a", 0);
+	assert_false(blob_has_foreign_copy(&blob));
+	assert_int_equal(blob_ok_copies(&blob), 2);
+	API_MUST(NULL, "DELETE /v1/volumes/b?recursive=true");
+	filer_unlist();
+	filer_stop();
+}
+
 static void idle_data_goes_from_its_source_straight_to_a_store(void)
 {
 	begin();
@@ -396,6 +419,7 @@ int main(void)
 		SCENE(what_cannot_be_read_is_listed_and_removes_nothing),
 		SCENE(a_client_that_the_source_refuses_reads_through_the_leader),
 		SCENE(a_cached_copy_outlives_a_source_that_is_given_up),
+		SCENE(a_clones_cached_copy_is_mirrored_once_its_source_changes),
 		SCENE(idle_data_goes_from_its_source_straight_to_a_store),
 		LARGE_SCENE(a_huge_file_comes_whole_unless_a_limit_forbids_it),
 		SCENE(data_that_is_meant_for_a_store_is_not_protected_on_its_source),
