@@ -3,7 +3,8 @@
  * An engine's `as_source` serves one. Its locators name one version of a file, up to a length, so
  * to the caller each is a data file of that length which is gone once the file has changed. It
  * takes ENGINE_PROBE, BROWSE, DESCRIBE, STAT and READ, and ignores a READ's ids. A FENCE only
- * reads. Whatever else gives PT_ERR_READ_ONLY. */
+ * sees whether a byte can be read. So does a STAT that has a length, or finds a new owner. Whatever
+ * else gives PT_ERR_READ_ONLY. */
 #pragma once
 
 #include "dataplane/engine.h"

@@ -160,11 +160,11 @@ static void begin_file(struct task *task)
 	}
 	uint64_t left = task->file.length - MIN(task->file.length, request->offset);
 	request->locator = task->file.handle;
-	request->length = (uint32_t)MIN(request->length, left);
-	/* A fence, and the stat of a file with a new owner, see whether a byte can be read. */
-	if (request->op != ENGINE_READ) {
+	if (request->op == ENGINE_READ) {
+		request->length = (uint32_t)MIN(request->length, left);
+	} else {
 		request->offset = 0;
-		request->length = request->op == ENGINE_FENCE;
+		request->length = request->op == ENGINE_FENCE || request->length > 0;
 	}
 	read_file(task);
 }

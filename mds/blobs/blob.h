@@ -123,6 +123,14 @@ bool blob_has_foreign_copy(const struct blob *blob);
 /* Whether it has a cold copy in that state, or a better one. */
 bool blob_has_cold_copy(const struct blob *blob, enum copy_state worst);
 
+/* Shows whether the copy is there. An import's source must also still let it be read. */
+static inline struct engine_request copy_check_request(const struct copy *copy)
+{
+	return (struct engine_request){ .op = ENGINE_STAT,
+					.locator = copy->locator,
+					.length = copy->foreign };
+}
+
 /* NULL if it has none there. */
 struct copy *blob_copy_on(struct blob *blob, uint64_t server);
 /* Whether an old layout may name a copy that neither writes nor fences reach. */

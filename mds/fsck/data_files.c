@@ -313,7 +313,7 @@ static void judge(struct fsck *fsck, const struct server_walk *walk,
 static const struct engine_result *ask(struct fsck *fsck, struct server_walk *walk, size_t index)
 {
 	const struct copy *copy = &walk->questions[index].copy;
-	struct engine_request request = { .op = ENGINE_STAT, .locator = copy->locator };
+	struct engine_request request = copy_check_request(copy);
 	if (walk->phase == LISTING) {
 		request.op = ENGINE_LOOKUP;
 		copy_name(copy, request.name);

@@ -21,10 +21,10 @@ pt_err copies_measure(struct calling_job *job, const struct blob *blob, unsigned
 		const struct copy *copy = &blob->copies[i];
 		if (!(copies & 1U << i))
 			continue;
-		const struct engine_result *result = calls_get(
-			&job->calls, mds->fleet, &job->job.task,
-			blob_call_tag(blob, i, ENGINE_STAT), copy->server,
-			&(struct engine_request){ .op = ENGINE_STAT, .locator = copy->locator });
+		struct engine_request request = copy_check_request(copy);
+		const struct engine_result *result =
+			calls_get(&job->calls, mds->fleet, &job->job.task,
+				  blob_call_tag(blob, i, ENGINE_STAT), copy->server, &request);
 		if (result && failure_may_pass(result->err))
 			err = result->err;
 		else if (result && (result->err != PT_OK || result->stat.size != blob->length))

@@ -161,6 +161,18 @@ def test_what_cannot_be_imported_is_listed_or_refused(filer, make_cluster):
     assert [each["name"] for each in cluster.json("ds", "list")] == ["ds1", "source1"]
 
 
+def test_fsck_and_scrub_find_a_file_that_only_its_mode_has_shut(filer, make_cluster):
+    cluster = make_cluster(nodes=1, data_servers=1)
+    make(filer.squashed / "roots", b"x", 0o644, 0)
+    cluster.run("import", filer.squashed_url, "/data/in")
+    cluster.run("fsck")
+    (filer.squashed / "roots").chmod(0o600)
+    assert "its source on source1 has changed" in cluster.run("fsck", expect=1).stdout
+    cluster.run("scrub", "start")
+    wait_until(lambda: any(event["kind"] == "source-changed" for event in cluster.json("events")),
+               "the scrub's report")
+
+
 @pytest.mark.long
 def test_a_restore_leaves_the_source_alone(filer, make_cluster, tmp_path):
     cluster, backup = make_cluster(nodes=1, data_servers=2), tmp_path / "backup"
