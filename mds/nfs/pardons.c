@@ -6,6 +6,7 @@ bool pardon_ask(struct pardons *pardons, uint64_t client, uint64_t layout, uint6
 		uint64_t now_ms)
 {
 	struct pardon *spare = NULL;
+	size_t held = 0;
 	for (size_t i = 0; i < MAX_PARDONS; i++) {
 		struct pardon *pardon = &pardons->entries[i];
 		if (!pardon->until_ms || now_ms >= pardon->until_ms + PARDON_MEMORY_MS) {
@@ -16,9 +17,12 @@ bool pardon_ask(struct pardons *pardons, uint64_t client, uint64_t layout, uint6
 			/* The client now forgets it, perhaps with other calls on their way. */
 			pardon->until_ms = now_ms + PARDON_MS;
 			return false;
+		} else if (pardon->client == client) {
+			held++;
 		}
 	}
-	if (spare)
-		*spare = (struct pardon){ client, layout, now_ms + PARDON_MS };
-	return spare != NULL;
+	if (!spare || held >= MAX_PARDONS_PER_CLIENT)
+		return false;
+	*spare = (struct pardon){ client, layout, now_ms + PARDON_MS };
+	return true;
 }

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #define MAX_PARDONS 1024
+#define MAX_PARDONS_PER_CLIENT 64
 /* For calls that were sent together to arrive. */
 #define PARDON_MS 250
 /* More than Linux pauses between tries. A layout that was forgotten sooner could be pardoned for
