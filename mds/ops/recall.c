@@ -109,18 +109,6 @@ static bool recall(struct task *task, struct file_id file, struct range read, st
 	return any;
 }
 
-bool layouts_cover(struct task *task, struct file_id file, struct range range)
-{
-	struct state_cursor cursor = states_scan(task, file, STATE_LAYOUT, ANY_CLIENT);
-	struct state layout;
-	bool found = false;
-	while (!found && states_next(&cursor, &layout))
-		found = ranges_overlap(layout.readable, range) ||
-			ranges_overlap(layout.writable, range);
-	states_close(&cursor);
-	return found;
-}
-
 bool layouts_recall(struct task *task, struct file_id file, struct range range, bool unfenceable)
 {
 	return recall(task, file, range, range, unfenceable);

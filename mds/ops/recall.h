@@ -34,6 +34,3 @@ bool layout_is_from_earlier_leader(const struct task *task, const struct state *
 
 /* Its context is the mds. */
 extern const struct job_class recall_job;
-
-/* Whether any layout of the file may have a part of the range. */
-bool layouts_cover(struct task *task, struct file_id file, struct range range);

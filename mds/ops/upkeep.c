@@ -34,17 +34,6 @@ static void continue_later(struct task *task, struct file_id file)
 		(struct job_subject){ .first = file.volume, .second = file.inode }, 0);
 }
 
-static bool has_writer(struct task *task, const struct blob *blob)
-{
-	struct state_cursor cursor = states_scan(task, blob->file, STATE_LAYOUT, ANY_CLIENT);
-	struct state layout;
-	bool found = false;
-	while (!found && states_next(&cursor, &layout))
-		found = ranges_overlap(layout.writable, (struct range){ blob->offset, blob->end });
-	states_close(&cursor);
-	return found;
-}
-
 static void fence_blob(struct task *task, struct blob *blob, enum layout_end end)
 {
 	if (end == END_REVOKED)
@@ -53,7 +42,7 @@ static void fence_blob(struct task *task, struct blob *blob, enum layout_end end
 		return;
 	if (end == END_DOUBTFUL)
 		blob_doubt(blob);
-	if (!has_writer(task, blob))
+	if (!layouts_write_in(task, blob->file, (struct range){ blob->offset, blob->end }))
 		blob_want_fence(task, blob);
 	blob_put(task, blob);
 }

@@ -302,6 +302,29 @@ bool state_find_owned(struct task *task, struct file_id file, enum state_kind ki
 	return found;
 }
 
+static bool layouts_overlap(struct task *task, struct file_id file, struct range read,
+			    struct range written)
+{
+	struct state_cursor cursor = states_scan(task, file, STATE_LAYOUT, ANY_CLIENT);
+	struct state layout;
+	bool found = false;
+	while (!found && states_next(&cursor, &layout))
+		found = ranges_overlap(layout.readable, read) ||
+			ranges_overlap(layout.writable, written);
+	states_close(&cursor);
+	return found;
+}
+
+bool layouts_cover(struct task *task, struct file_id file, struct range range)
+{
+	return layouts_overlap(task, file, range, range);
+}
+
+bool layouts_write_in(struct task *task, struct file_id file, struct range range)
+{
+	return layouts_overlap(task, file, (struct range){ 0 }, range);
+}
+
 const struct lock *lock_find_blocker(struct task *task, struct file_id file, uint64_t client,
 				     struct slice owner, struct lock wanted, struct state *holder)
 {

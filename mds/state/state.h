@@ -75,6 +75,10 @@ void states_close(struct state_cursor *cursor);
 bool state_find_owned(struct task *task, struct file_id file, enum state_kind kind, uint64_t client,
 		      const struct slice *owner, struct state *state);
 
+/* Whether any layout of the file may have a part of the range; and may write there. */
+bool layouts_cover(struct task *task, struct file_id file, struct range range);
+bool layouts_write_in(struct task *task, struct file_id file, struct range range);
+
 /* Finds another owner's lock that stands in the way, and the state that it is part of. */
 const struct lock *lock_find_blocker(struct task *task, struct file_id file, uint64_t client,
 				     struct slice owner, struct lock wanted, struct state *holder);
