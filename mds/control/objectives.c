@@ -6,7 +6,7 @@
 #include "common/config.h"
 #include "mds/control/listing.h"
 #include "mds/fs/path.h"
-#include "mds/ops/mend.h"
+#include "mds/ops/assess.h"
 #include "mds/ops/walk.h"
 
 #define NOTHING "none"

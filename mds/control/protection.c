@@ -1,5 +1,6 @@
 /* protection.c: /v1/protection, /v1/prefetch, and what depends on a data server. */
 #include "mds/ops/protection.h"
+#include "mds/ops/mend.h"
 
 #include "mds/control/listing.h"
 #include "mds/fs/path.h"

@@ -1,6 +1,6 @@
 #include "mds/control/unmet.h"
 
-#include "mds/ops/mend.h"
+#include "mds/ops/assess.h"
 #include "mds/ops/survey.h"
 
 /* Results overlap, so the largest stands for all. One may be minutes old, so its example is

@@ -2,6 +2,7 @@
 
 #include "mds/blobs/pool.h"
 #include "mds/core/settings.h"
+#include "mds/ops/mend.h"
 #include "mds/ops/steward.h"
 
 /* No topic says that staging has failed, or that the store is back. */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "mds/ops/mend.h"
+#include "mds/ops/assess.h"
 
 struct chill {
 	struct placement_goal goal;

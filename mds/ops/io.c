@@ -1,9 +1,9 @@
 #include "mds/ops/io.h"
 
 #include "mds/fs/quota.h"
+#include "mds/ops/assess.h"
 #include "mds/ops/cold.h"
 #include "mds/ops/grant.h"
-#include "mds/ops/mend.h"
 #include "mds/ops/sizes.h"
 
 static size_t within_segment(const struct inode *inode, uint64_t offset, size_t length)

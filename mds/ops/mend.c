@@ -1,86 +1,17 @@
 #include "mds/ops/mend.h"
 
-#include "mds/blobs/object.h"
 #include "mds/blobs/pool.h"
 #include "mds/core/settings.h"
-#include "mds/fs/segment.h"
-#include "mds/ops/cold.h"
 #include "mds/ops/damage.h"
-#include "mds/ops/foreign.h"
 #include "mds/ops/recall.h"
 #include "mds/ops/survey.h"
+#include "mds/ops/tiering.h"
 
 /* Leaves time for a writer that is coming straight back. */
 #define MEND_DELAY_MS 1000
 #define MAX_ATTEMPTS 8
 #define AWAIT_POOL_MS 2000
 #define ATTEMPTS_FOR_A_SLOW_TARGET 4
-/* Bounds the memory of uploads, and lets many small ones run at once. */
-#define MAX_TIERING_BYTES (32 * MIB)
-#define USE_GRAIN_MS ((uint64_t)3600 * 1000)
-#define FINE_USE_GRAIN_MS 1000
-
-static uint64_t unused_ms(struct task *task, const struct blob *blob, bool is_in_its_file)
-{
-	if (is_in_its_file && file_use_get(task, blob->file).layouts)
-		return 0;
-	return task_wall_ms(task) - MIN(task_wall_ms(task), blob->used_ms);
-}
-
-static struct plan plan_of(const struct mds *mds, struct task *task, const struct blob *blob,
-			   const struct placement_goal *goal, uint64_t attempt)
-{
-	struct placement placement = pool_placement(mds->fleet, task, blob);
-	struct plan_copy copies[BLOB_MAX_COPIES];
-	placement.rotation += attempt;
-	placement.bytes = blob_bytes(blob);
-	for (size_t i = 0; i < blob->copy_count; i++)
-		copies[i] = (struct plan_copy){ fleet_member(mds->fleet, blob->copies[i].server),
-						blob->copies[i].state, blob->copies[i].purpose };
-	return plan_next(&placement, goal, copies, blob->copy_count, attempt);
-}
-
-static void assess(const struct mds *mds, struct task *task, const struct blob *blob,
-		   uint64_t attempt, struct assessment *assessment)
-{
-	struct objective *objective = &assessment->objective;
-	struct chill chill;
-	bool is_held = objective->snapshots.key[0] && blob_is_only_in_snapshots(task, blob);
-	if (is_held) {
-		objective->on = objective->snapshots;
-		objective->after_ms = 0;
-		objective->is_adrift = false; /* That label is meant for just such data. */
-	}
-	bool ages = objective->after_ms || objective->on.key[0] || objective->is_adrift;
-	uint64_t idle_ms = ages ? unused_ms(task, blob, !is_held) : 0;
-	bool is_cold = chill_find(mds->fleet, task, blob, objective, idle_ms, &chill);
-	assessment->goal = objective_goal(objective, mds->fleet, idle_ms);
-	if (is_cold && chill.is_stored) {
-		struct blob seen = chill_view(&chill, blob);
-		/* Its number of copies stays, for when it comes back. */
-		assessment->goal.cold = true;
-		assessment->plan = plan_of(mds, task, &seen, &chill.goal, attempt);
-		return;
-	}
-	if (blob_stays_on_source(mds->fleet, blob, objective, &assessment->goal))
-		assessment->goal = (struct placement_goal){ .copies = 1, .in_place = true };
-	assessment->plan = plan_of(mds, task, blob, &assessment->goal, attempt);
-	if (is_cold)
-		chill_plan_upload(&chill, mds->fleet, task, blob, attempt, assessment);
-}
-
-void blob_assess_for(const struct mds *mds, struct task *task, const struct blob *blob,
-		     struct assessment *assessment)
-{
-	assess(mds, task, blob, 0, assessment);
-}
-
-void blob_assess(const struct mds *mds, struct task *task, const struct blob *blob,
-		 struct assessment *assessment)
-{
-	objective_of_blob(task, blob, &assessment->objective);
-	blob_assess_for(mds, task, blob, assessment);
-}
 
 /* A whole filer may be moving off, and must not hold up repair. */
 static enum job_kind kind_for(const struct blob *blob, const struct assessment *assessment)
@@ -119,18 +50,6 @@ void blob_insist(struct task *task, const struct blob *blob, const struct assess
 		       assessment->plan.sound_copies);
 }
 
-void blob_note_use(struct task *task, const struct inode *inode, struct blob *blob)
-{
-	uint64_t now_ms = task_wall_ms(task);
-	struct volume volume;
-	if (now_ms < blob->used_ms + FINE_USE_GRAIN_MS ||
-	    (now_ms < blob->used_ms + USE_GRAIN_MS &&
-	     !(volume_get(task, inode->home, &volume) && volume.has_objectives)))
-		return;
-	blob->used_ms = now_ms;
-	blob_put(task, blob);
-}
-
 /* To mend a copy, an attempt fences it to ids that only it knows, and makes it equal to an ok one.
  */
 struct mend_job {
@@ -144,10 +63,7 @@ struct mend_job {
 	struct engine_ids ids;
 	uint64_t generation, length; /* Of the blob, when the calls under way began. */
 	struct transfer transfer;
-	struct upload upload;
-	struct verification verification;
-	uint64_t tiering_bytes;
-	uint64_t verified_server; /* Whose object this attempt has read back. */
+	struct tiering tiering;
 };
 
 bool blob_holds_writer(const struct mds *mds, uint64_t blob)
@@ -191,10 +107,8 @@ static void step_aside(struct mend_job *mend)
 		map_remove(&mds->mends, MAP_KEY(mend->blob));
 	if (mend->blob && mend->holds_writers)
 		core_notify(mds->core, file_topic(mend->file));
-	if (mend->tiering_bytes)
-		core_notify(mds->core, (struct topic){ .kind = TOPIC_TIERING });
-	mds->tiering_bytes -= mend->tiering_bytes;
-	mend->blob = mend->tiering_bytes = 0;
+	tiering_give_back(&mend->tiering, mds);
+	mend->blob = 0;
 }
 
 static void begin_mending(struct mend_job *mend, struct blob *blob, size_t index)
@@ -214,8 +128,8 @@ static void begin_mending(struct mend_job *mend, struct blob *blob, size_t index
 	mend->generation = blob->generation;
 	mend->length = blob->length;
 	mend->transfer = (struct transfer){ 0 };
-	mend->verification = (struct verification){ 0 };
-	upload_reset(&mend->upload);
+	mend->tiering.verification = (struct verification){ 0 };
+	upload_reset(&mend->tiering.upload);
 }
 
 static pt_err fence_target(struct mend_job *mend, const struct blob *blob,
@@ -234,46 +148,6 @@ static pt_err fence_target(struct mend_job *mend, const struct blob *blob,
 	mend->transfer.sized = result->stat.size == blob->length;
 	calls_clear(&mend->base.calls);
 	return PT_OK;
-}
-
-/* The job keeps its share until it ends. */
-static pt_err await_share(struct mend_job *mend, const struct blob *blob, uint64_t store)
-{
-	struct mds *mds = mend->base.job.context;
-	uint64_t bytes = MIN(blob_bytes(blob), fleet_part_bytes(mds->fleet, store));
-	if (mend->tiering_bytes)
-		return PT_OK;
-	if (mds->tiering_bytes + bytes > MAX_TIERING_BYTES && !mend->is_awaited)
-		return task_wait_for(&mend->base.job.task, (struct topic){ .kind = TOPIC_TIERING });
-	mend->tiering_bytes = bytes;
-	mds->tiering_bytes += bytes;
-	return PT_OK;
-}
-
-/* Returns at once if this attempt has done so already. */
-static pt_err verify(struct mend_job *mend, const struct blob *blob, const struct copy *copy)
-{
-	struct job *job = &mend->base.job;
-	if (mend->verified_server == copy->server)
-		return PT_OK;
-	TRY(await_share(mend, blob, copy->server));
-	TRY(object_verify(&mend->verification, NULL, &mend->base.calls,
-			  ((struct mds *)job->context)->fleet, &job->task, blob, copy));
-	mend->verified_server = copy->server;
-	mend->verification = (struct verification){ 0 };
-	return PT_OK;
-}
-
-static pt_err make_object(struct mend_job *mend, const struct blob *blob, const struct copy *source,
-			  struct copy target)
-{
-	struct job *job = &mend->base.job;
-	mend->verified_server = 0;
-	TRY(await_share(mend, blob, target.server));
-	TRY(upload_step(&mend->upload, &mend->transfer, &mend->base.calls,
-			((struct mds *)job->context)->fleet, &job->task, blob, source, &target));
-	target.locator = mend->upload.locator;
-	return verify(mend, blob, &target);
 }
 
 static pt_err make_equal(struct mend_job *mend, const struct blob *blob, struct copy target)
@@ -295,7 +169,8 @@ static pt_err make_equal(struct mend_job *mend, const struct blob *blob, struct 
 						  ? 0
 						  : setting_get(task, SETTING_MOVE_BANDWIDTH);
 	if (target.cold)
-		return make_object(mend, blob, source, target);
+		return tiering_upload(&mend->tiering, &mend->base, &mend->transfer, blob, source,
+				      target, mend->is_awaited);
 	return transfer_step(&mend->transfer, &mend->base.calls, mds->fleet, task, blob, source,
 			     &target);
 }
@@ -339,7 +214,7 @@ static pt_err go_on_mending(struct mend_job *mend, struct blob *blob)
 	target->ids = mend->ids;
 	target->state = COPY_OK;
 	if (target->cold) {
-		target->locator = mend->upload.locator;
+		target->locator = mend->tiering.upload.locator;
 	} else if (mend->is_awaited && blob_has_cold_copy(blob, COPY_OK)) {
 		blob->used_ms = task_wall_ms(&mend->base.job.task); /* Lest it go again unread. */
 		core_notify(mend->base.job.task.core, file_topic(blob->file));
@@ -356,14 +231,15 @@ static pt_err check_counted_copies(struct mend_job *mend, struct blob *blob, uns
 	unsigned misshapen = 0;
 	if (blob->generation != mend->generation || blob->length != mend->length) {
 		calls_clear(&mend->base.calls);
-		mend->verification = (struct verification){ 0 };
+		mend->tiering.verification = (struct verification){ 0 };
 	}
 	mend->generation = blob->generation;
 	mend->length = blob->length;
 	for (size_t i = 0; i < blob->copy_count; i++) {
 		if (!(counted & 1U << i) || !blob->copies[i].cold)
 			continue;
-		pt_err err = verify(mend, blob, &blob->copies[i]);
+		pt_err err = tiering_verify(&mend->tiering, &mend->base, blob, &blob->copies[i],
+					    mend->is_awaited);
 		if (err == PT_WAIT || failure_may_pass(err))
 			return err;
 		if (err != PT_OK) {
@@ -398,27 +274,13 @@ static pt_err drop(struct mend_job *mend, struct blob *blob, const struct plan *
 	return PT_OK;
 }
 
-bool blob_has_heir_only(const struct mds *mds, const struct blob *blob)
-{
-	bool has_heir = false;
-	for (size_t i = 0; i < blob_current_copies(blob); i++) {
-		const struct placement_server *server =
-			fleet_member(mds->fleet, blob->copies[i].server);
-		if (blob->copies[i].state == COPY_OK && (!server->lost || server->cold))
-			return false;
-		has_heir |= server->up;
-	}
-	return has_heir;
-}
-
 static pt_err take_next_step(struct mend_job *mend, struct blob *blob, bool *has_more)
 {
 	struct job *job = &mend->base.job;
 	struct task *task = &job->task;
 	struct mds *mds = job->context;
 	struct assessment assessment;
-	objective_of_blob(task, blob, &assessment.objective);
-	assess(mds, task, blob, job->failures, &assessment);
+	blob_assess_again(mds, task, blob, job->failures, &assessment);
 	struct plan plan = assessment.plan;
 	bool acts = *has_more = plan_acts(&plan);
 	uint64_t age_ms = env_now_ms(core_env(task->core)) - job->started_ms;
@@ -540,7 +402,7 @@ static void release_mend(struct job *job)
 {
 	step_aside(CONTAINER_OF(job, struct mend_job, base.job));
 	calling_job_release(job);
-	upload_reset(&CONTAINER_OF(job, struct mend_job, base.job)->upload);
+	upload_reset(&CONTAINER_OF(job, struct mend_job, base.job)->tiering.upload);
 }
 
 const struct job_class mend_blob_job = {

@@ -1,25 +1,8 @@
-/* mend.h: brings a blob to its objective, by the steps of layouts/plan.h. */
+/* mend.h: brings a blob to its objective, by the steps that assess.h gives. */
 #pragma once
 
 #include "mds/core/jobs.h"
-#include "mds/fs/objective.h"
-#include "mds/ops/mds.h"
-
-struct assessment {
-	struct objective objective;
-	struct placement_goal goal;
-	struct plan plan;
-};
-
-/* On the leader. It changes nothing. */
-void blob_assess(const struct mds *mds, struct task *task, const struct blob *blob,
-		 struct assessment *assessment);
-/* The same for another objective, which the caller has filled in. */
-void blob_assess_for(const struct mds *mds, struct task *task, const struct blob *blob,
-		     struct assessment *assessment);
-
-/* Whether its ok copies are all lost, and an unverified one is not. */
-bool blob_has_heir_only(const struct mds *mds, const struct blob *blob);
+#include "mds/ops/assess.h"
 
 /* Call when a blob has settled. Adds a job if it needs one, which gives way to writers. */
 void blob_schedule_mend(const struct mds *mds, struct task *task, const struct blob *blob);
@@ -36,9 +19,6 @@ bool blob_hurry(const struct mds *mds, struct task *task, const struct blob *blo
 /* For a reader that waits for a copy from a store: has one made ahead of all moving, and with no
  * limit on bandwidth. The blob's file is notified when it is there. */
 void blob_hurry_staging(const struct mds *mds, struct task *task, const struct blob *blob);
-
-/* Notes a read or a write, for objectives by age. It may store the blob. */
-void blob_note_use(struct task *task, const struct inode *inode, struct blob *blob);
 
 /* Their context is the mds. They do the same, for blobs with too few sound copies, for those
  * that a reader awaits, for those that wait for a store, and for the others, so that none of these

@@ -2,6 +2,7 @@
 
 #include "mds/blobs/pool.h"
 #include "mds/ops/cold.h"
+#include "mds/ops/mend.h"
 #include "mds/ops/steward.h"
 
 enum protection blob_protection(const struct mds *mds, struct task *task, const struct blob *blob,

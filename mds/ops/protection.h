@@ -1,7 +1,7 @@
 /* protection.h: what administrators ask about one blob's safety, and prefetching. On the leader. */
 #pragma once
 
-#include "mds/ops/mend.h"
+#include "mds/ops/assess.h"
 
 enum protection {
 	PROTECTION_MET, /* Its objective's copies are ok, or all get its writes; one is shared. */

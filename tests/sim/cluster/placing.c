@@ -3,7 +3,7 @@
 #include "mds/core/row.h"
 #include "mds/fs/segment.h"
 #include "mds/ops/admin.h"
-#include "mds/ops/mend.h"
+#include "mds/ops/assess.h"
 
 void set_duty(size_t server, const char *duty)
 {
