@@ -9,6 +9,7 @@
 
 #define BACKUP_PATH "/backup"
 #define DAY_MS ((uint64_t)86400 * 1000)
+#define MAX_TRANSIT_MS 250 /* Even of bytes that a cut had stalled: see sim_net_heal. */
 
 static uint64_t digest_of(const struct data_file *file)
 {
@@ -155,14 +156,34 @@ static void run_restore(struct mds_host *node, const struct backup *backup,
 	sim_host_crash(node->host, SIM_POWER_LOSS, SIM_PEERS_SEE_RESET);
 }
 
-void backup_restore(const struct backup *backup, enum rebirth_cause cause, bool cut_short)
+static void stop_cluster(void)
 {
-	struct mds_host *node = &cluster.nodes[0];
-	struct error error;
 	for (size_t i = 0; i < user_count(); i++)
 		user_vanish(user_at(i));
 	for (size_t i = 0; i < cluster.shape.node_count; i++)
 		node_retire(&cluster.nodes[i]);
+}
+
+static bool no_call_waits(void)
+{
+	for (size_t i = 0; i < DATA_SERVERS; i++)
+		if (!TAILQ_EMPTY(&cluster.data_servers[i].waiting))
+			return false;
+	return true;
+}
+
+void cluster_stop_and_await_its_calls(void)
+{
+	stop_cluster();
+	sleep_ms(MAX_TRANSIT_MS);
+	run_until(no_call_waits, "the stopped cluster's last calls");
+}
+
+void backup_restore(const struct backup *backup, enum rebirth_cause cause, bool cut_short)
+{
+	struct mds_host *node = &cluster.nodes[0];
+	struct error error;
+	stop_cluster();
 	cluster.shape.node_count = 1;
 	text_format(node->data_dir, sizeof(node->data_dir), "/restored%" PRIu64, tick());
 	node->options.serving_changed = NULL; /* Its terms start again. */

@@ -16,6 +16,9 @@ void backup_take(struct backup *backup);
 void backup_free(struct backup *backup);
 void backups_release_all(void);
 
+/* Every node and user vanishes, and what they had sent takes effect. So whatever changes a data
+ * server from then on is the next cluster's doing. */
+void cluster_stop_and_await_its_calls(void);
 /* Every node and user vanishes. The cluster then consists of the restored node, which serves. With
  * `cut_short`, its host first loses power in the middle of the restore. */
 void backup_restore(const struct backup *backup, enum rebirth_cause cause, bool cut_short);

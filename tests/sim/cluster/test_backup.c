@@ -225,8 +225,9 @@ static void run_seed(uint64_t seed, void *arg)
 	for (size_t i = 0; i < KEPT_BACKUPS; i++) {
 		if (!backups[i].name[0])
 			continue;
-		backup_restore(chosen = &backups[i], REBIRTH_REHEARSAL, false);
+		cluster_stop_and_await_its_calls();
 		uint64_t before = data_servers_digest();
+		backup_restore(chosen = &backups[i], REBIRTH_REHEARSAL, false);
 		CHECK(audit_fsck(256), "fsck of a rehearsal is incomplete");
 		sleep_ms(3000);
 		CHECK(data_servers_digest() == before, "a rehearsal has changed a data server");
@@ -246,7 +247,7 @@ static void run_seed(uint64_t seed, void *arg)
 
 static void held_backups_stay_whole_under_faults(UNUSED void **state)
 {
-	static const uint64_t once_failed[] = { 0 };
+	static const uint64_t once_failed[] = { 386, 0 };
 	struct totals totals;
 	struct seeds_outcome outcome = seeds_run(
 		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_seed, sizeof(totals), NULL },
