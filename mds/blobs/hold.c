@@ -88,6 +88,11 @@ static bool is_needed(struct task *task, uint64_t blob, uint64_t death)
 	       (!hold.bound || blob < hold.bound);
 }
 
+bool hold_may_name(struct task *task, uint64_t blob)
+{
+	return is_needed(task, blob, counter_floor(task->core, COUNTER_SERIAL));
+}
+
 static void remove_now(struct task *task, uint64_t tombstone)
 {
 	job_add(task, JOB_REMOVE_BLOB, (struct job_subject){ .first = tombstone }, 0);

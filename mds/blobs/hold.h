@@ -30,6 +30,8 @@ void hold_put(struct task *task, const struct hold *hold);
 void hold_end(struct task *task, const struct hold *hold);
 
 bool hold_covers(struct task *task, uint64_t blob);
+/* Whether a backup may name the blob's present copies, even one that is still being cut. */
+bool hold_may_name(struct task *task, uint64_t blob);
 /* Has the tombstone's data files removed, once no hold needs them. They were those of `blob`. */
 void tombstone_discard(struct task *task, uint64_t tombstone, uint64_t blob);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/log.h"
+#include "mds/blobs/hold.h"
 #include "mds/blobs/object.h"
 #include "mds/blobs/pool.h"
 #include "mds/core/events.h"
@@ -199,12 +200,24 @@ static bool record_fence(struct attempt *attempt)
 	return any_stale;
 }
 
+/* A backup may have a stale copy as its ok one, and mending would now put other bytes there. Once
+ * dropped, it waits for the hold to end. Objects and imported files are never rewritten. */
+static void drop_held_copies(struct task *task, struct blob *blob)
+{
+	if (!hold_may_name(task, blob->id))
+		return;
+	for (size_t i = blob->copy_count; i-- > blob_current_copies(blob);)
+		if (!blob->copies[i].cold && !blob->copies[i].foreign)
+			blob_drop_copy(task, blob, i);
+}
+
 static void record(struct attempt *attempt, struct inode *inode)
 {
 	struct task *task = attempt->task;
 	struct blob *blob = &attempt->blob;
 	bool was_unsettled = blob->flags & BLOB_UNSETTLED;
 	bool settles = was_unsettled && attempt->fencing;
+	bool heir_takes_over = !was_unsettled && blob->copies[attempt->first].state != COPY_OK;
 	bool has_file = inode->id.inode != 0;
 	bool changed = settles && has_file &&
 		       sizes_absorb(task, inode, blob, &attempt->copies[attempt->first].fenced);
@@ -221,6 +234,8 @@ static void record(struct attempt *attempt, struct inode *inode)
 	blob->suspect = false;
 	blob->flags = was_unsettled && !settles ? BLOB_UNSETTLED : 0;
 	blob_put(task, blob);
+	if (heir_takes_over)
+		drop_held_copies(task, blob);
 
 	if (settles && has_file && blob->length == 0 &&
 	    !layouts_cover(task, inode->id, (struct range){ blob->offset, blob->end })) {

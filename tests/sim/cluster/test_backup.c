@@ -64,6 +64,47 @@ static void a_hold_covers_moved_copies_and_deleted_snapshots(void)
 	backup_free(&backup);
 }
 
+/* The backup's one ok copy has a write that its mirrors missed, and is away when next read. */
+static void lose_the_ok_copy_after_a_backup(void)
+{
+	struct backup backup;
+	char name[ENGINE_NAME_SIZE];
+	client_ignore_recalls(alice->client, true);
+	struct open_file file = file_open(alice, "file");
+	file_put(file, 0, "synced, old");
+	struct blob blob = blob_at("/data/file", 0);
+	struct data_server *server = &cluster.data_servers[server_of(&blob.copies[0])];
+	copy_name(&blob.copies[0], name);
+	data_file_write(map_get(&server->files, slice_of_text(name)), 8, slice_of_text("new"));
+	backup_take(&backup);
+	data_server_crash(server, SIM_PEERS_SEE_RESET);
+	file_close(file);
+	assert_path_holds("data/file", 0, "synced, old");
+	assert_event("copy-promoted");
+	cluster_heal();
+	await_objectives();
+	assert_true(audit_fsck(256));
+
+	backup_restore(&backup, REBIRTH_TAKE_OVER, false);
+	assert_int_equal(backup_check_data(&backup), 1);
+	bob = user_new((struct client_options){ 0 });
+	assert_path_holds("data/file", 0, "synced, new");
+	audit_restored_cluster();
+	backup_free(&backup);
+}
+
+static void a_held_copy_is_not_mended_from_an_uncompared_one(void)
+{
+	lose_the_ok_copy_after_a_backup();
+}
+
+static void a_held_copy_is_replaced_even_if_no_other_server_is_free(void)
+{
+	cluster.shape.copies = DATA_SERVERS;
+	API_MUST(NULL, "PATCH /v1/volumes/data {'copies':%d}", DATA_SERVERS);
+	lose_the_ok_copy_after_a_backup();
+}
+
 static void a_rehearsal_reads_fenced_files_and_changes_none(void)
 {
 	struct backup backup;
@@ -247,7 +288,7 @@ static void run_seed(uint64_t seed, void *arg)
 
 static void held_backups_stay_whole_under_faults(UNUSED void **state)
 {
-	static const uint64_t once_failed[] = { 386, 0 };
+	static const uint64_t once_failed[] = { 205, 386, 0 };
 	struct totals totals;
 	struct seeds_outcome outcome = seeds_run(
 		&(struct seeds){ DEFAULT_SEEDS, once_failed, run_seed, sizeof(totals), NULL },
@@ -264,11 +305,15 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCENE(a_backup_has_what_an_open_writer_had_synced),
 		SCENE(a_hold_covers_moved_copies_and_deleted_snapshots),
+		SCENE(a_held_copy_is_not_mended_from_an_uncompared_one),
+		SCENE(a_held_copy_is_replaced_even_if_no_other_server_is_free),
 		SCENE(a_rehearsal_reads_fenced_files_and_changes_none),
 		SCENE(a_second_take_over_stamps_the_first),
 		SCENE(a_backup_that_nobody_fetches_holds_nothing),
 		SCENE(a_cut_that_dies_with_its_leader_holds_nothing),
 		cmocka_unit_test(held_backups_stay_whole_under_faults),
 	};
+	if (getenv("PONTOON_SIM_SCENE"))
+		cmocka_set_test_filter(getenv("PONTOON_SIM_SCENE"));
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
