@@ -443,7 +443,10 @@ def applied_index(cluster):
 
 
 def work_through(linux, disaster, moments):
-    """Strikes after each of so many log entries. Returns the client's calls during the work."""
+    """Strikes after each of so many log entries. Returns the client's calls during the work.
+
+    The files whose copies are compared are synced, since a close does not resend a fenced write.
+    """
     cluster, guest = linux.cluster, linux.guest
     stop = guest.share / "stop"
     before = guest.calls()
@@ -457,7 +460,7 @@ def work_through(linux, disaster, moments):
             cd ..; test ! -e {stop} || break
         done
         touch worked; until test ! -e {stop}; do sleep 0.1; done
-        echo after >&9; sync locked; echo $round""")
+        echo after >&9; sync locked */ascending; echo $round""")
     rival = nfs4.Client(cluster.port)
     probe = [*nfs4.walk(linux.path("locked")), nfs4.probe_lock(0, 1)]
 

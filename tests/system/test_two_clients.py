@@ -133,7 +133,8 @@ class Tally:
 class Turns:
     """The guests take turns to check a file and change it at random, under a lock or an open."""
 
-    def __init__(self, pair, locking, seed):
+    def __init__(self, pair, locking, seed, under_faults=False):
+        self.under_faults = under_faults
         self.pair, self.random, self.model = pair, random.Random(seed), bytearray()
         self.name = "locked" if locking else "reopened"
         pair[0].close(pair[0].create(self.name))
@@ -166,6 +167,8 @@ class Turns:
         if self.fds:
             process.lockf(fd, LOCK_UN)
         else:
+            if self.under_faults:  # Linux's close does not send a fenced write again.
+                process.fsync(fd)
             process.close(fd)
 
 
@@ -431,7 +434,8 @@ def test_ipv6_carries_the_mount_the_data_and_a_failover(bed, survive):
 def test_random_turns_agree_with_a_model_through_every_fault(bed, processes, copies):
     with bed.cluster() as network:
         network.pontoon("volume", "set", "data", "--copies", copies)
-        turns = [Turns(processes(), locking, seed=2) for locking in (True, False)]
+        turns = [Turns(processes(), locking, seed=2, under_faults=True)
+                 for locking in (True, False)]
         with Work(*(each.take for each in turns)) as work:
             for fault in [*FAULTS.values()] * 3:
                 old = network.leader()
@@ -450,10 +454,23 @@ def test_a_holder_that_is_idle_through_a_failover_is_fenced_and_carries_on(bed, 
         fd = holder.create("file", os.O_DSYNC)
         assert holder.try_lock(fd)
         holder.write(fd, b"head and tail")
+        buffered = {name: holder.create(name) for name in ("synced", "closed")}
+        for each in buffered.values():
+            holder.write(each, b"head and tail")
+            holder.fsync(each)
         with killed(network, network.leader()):
-            cutter.truncate("file", 4)
-        holder.pwrite(fd, b"again", 8192)
-        assert cutter.content("file") == b"head".ljust(8192, b"\0") + b"again"
+            for name in ("file", *buffered):
+                cutter.truncate(name, 4)
+        wanted = b"head".ljust(8192, b"\0") + b"again"
+        for each in (fd, *buffered.values()):
+            holder.pwrite(each, b"again", 8192)
+        holder.fsync(buffered["synced"])
+        for each in buffered.values():
+            holder.close(each)
+        assert cutter.content("file") == cutter.content("synced") == wanted
+        # That close may have left the write in the client. The documented cure must bring it out.
+        bed.guests[0].run(f"sync {holder.getcwd()}/closed")
+        assert cutter.content("closed") == wanted
         assert not cutter.try_lock(cutter.open("file", os.O_RDWR))
 
 
