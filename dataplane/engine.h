@@ -38,7 +38,7 @@ enum engine_op {
 	ENGINE_FENCE,
 	/* locator, offset (the new size), as ids -> stat. */
 	ENGINE_TRUNCATE,
-	/* locator -> stat. */
+	/* locator -> stat. Only a source is given a length: see source.h. */
 	ENGINE_STAT,
 	/* locator, offset, length, as ids -> data, short only at the end of the file. */
 	ENGINE_READ,

@@ -122,6 +122,10 @@ static void piece_read(struct task *task, nfsstat3 status, struct slice results)
 		read_as_another(task);
 		return;
 	}
+	if (status == NFS3ERR_JUKEBOX && task->request.op == ENGINE_STAT) { /* It is offline. */
+		stat_file(task);
+		return;
+	}
 	if (!check(task, status))
 		return;
 	bool parsed = XDR_TAKE(&in.rest, post_op_attr, &attributes);

@@ -270,8 +270,9 @@ static void judge_copy(struct fsck *fsck, const struct server_walk *walk,
 	bound_length(question, &blob, &least, &most);
 	if (result->err != PT_OK && copy->foreign)
 		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
-			  "its source on %s has changed or is gone (the segment at %" PRIu64 ")",
-			  walk->server.name, blob.offset);
+			  "its source on %s %s (the segment at %" PRIu64 ")", walk->server.name,
+			  result->err == PT_ERR_IO ? "cannot be read" : "has changed or is gone",
+			  blob.offset);
 	else if (result->err != PT_OK)
 		fsck_note(fsck, FSCK_DAMAGE, about(ABOUT_BLOB, blob.id),
 			  "the copy on %s of the segment at %" PRIu64 " is missing (data file %s)",
@@ -321,12 +322,18 @@ static const struct engine_result *ask(struct fsck *fsck, struct server_walk *wa
 	return call(fsck, walk, index, &request);
 }
 
+/* And not about the server. */
+static bool is_about_the_file(const struct question *question, pt_err err)
+{
+	return err == PT_OK || err == PT_ERR_STALE || (err == PT_ERR_IO && question->copy.foreign);
+}
+
 static pt_err ask_all(struct fsck *fsck, struct server_walk *walk)
 {
 	const struct engine_result *failure = NULL;
 	for (size_t i = 0; i < walk->count; i++) {
 		const struct engine_result *result = ask(fsck, walk, i);
-		if (result && result->err != PT_OK && result->err != PT_ERR_STALE)
+		if (result && !is_about_the_file(&walk->questions[i], result->err))
 			failure = result;
 	}
 	if (walk->calls.outstanding)

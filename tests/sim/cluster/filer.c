@@ -110,6 +110,8 @@ static nfsstat3 status_of(const struct peer *peer, const struct rpc_call *call,
 		return NFS3ERR_STALE;
 	if (call->procedure == NFSPROC3_GETATTR)
 		return NFS3_OK;
+	if (call->procedure == NFSPROC3_READ && node->read_error)
+		return node->read_error;
 	return node->denied || is_stranger || (filer.refuses_clients && !peer->has_mounted)
 		       ? NFS3ERR_ACCES
 		       : NFS3_OK;

@@ -16,6 +16,7 @@ struct filer_node {
 	uint32_t mode, uid, links;
 	uint64_t size, stamp; /* That is also its mtime. */
 	bool destroyed;
+	uint32_t read_error;	      /* An NFSv3 status. */
 	bool denied;		      /* To everybody. */
 	uint8_t entries[FILER_NAMES]; /* The top's index, 0, for none. */
 };

@@ -1,6 +1,7 @@
 /* Imports, from a filer that fails the run if anything could change it. */
 #include "mds/core/tables.h"
 #include "mds/fs/inode.h"
+#include "rpc/nfs3.h"
 #include "tests/sim/cluster/filer.h"
 #include "tests/sim/cluster/placing.h"
 #include "tests/sim/cluster/scene.h"
@@ -351,6 +352,24 @@ static void a_file_that_is_given_away_is_still_read_or_else_reported(void)
 	end();
 }
 
+static void fsck_names_a_file_with_a_bad_block_and_passes_one_that_is_offline(void)
+{
+	begin();
+	struct filer_node *bad = filer_make(top, A, NF4REG, 100);
+	struct filer_node *offline = filer_make(top, B, NF4REG, 100);
+	import_expecting((struct counts){ .added = 2 });
+	bad->read_error = NFS3ERR_IO;
+	offline->read_error = NFS3ERR_JUKEBOX;
+	struct fsck *fsck = audit_run_fsck(256);
+	const struct fsck_report *report = fsck_report(fsck);
+	assert_int_equal(report->totals[FSCK_UNCHECKED], 0);
+	assert_int_equal(report->finding_count, 1);
+	assert_non_null(strstr(report->findings[0].subject, TOP "/a"));
+	assert_non_null(strstr(report->findings[0].problem, "cannot be read"));
+	fsck_free(fsck);
+	end();
+}
+
 static void a_new_link_does_not_put_moved_data_back_on_the_source(void)
 {
 	begin();
@@ -425,6 +444,7 @@ int main(void)
 		SCENE(data_that_is_meant_for_a_store_is_not_protected_on_its_source),
 		SCENE(a_snapshots_reader_leaves_the_source_with_the_data),
 		SCENE(a_file_that_is_given_away_is_still_read_or_else_reported),
+		SCENE(fsck_names_a_file_with_a_bad_block_and_passes_one_that_is_offline),
 		SCENE(a_new_link_does_not_put_moved_data_back_on_the_source),
 		SCENE(an_import_waits_for_its_source_until_it_is_stopped),
 	};
