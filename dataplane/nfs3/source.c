@@ -46,9 +46,10 @@ static int64_t ns_of(nfstime3 time)
 
 /* Files */
 
+/* A removed file has no links, but answers for as long as its server keeps it open. */
 static bool check_unchanged(struct task *task, const fattr3 *now)
 {
-	bool same = now->type == NF3REG && now->size == task->file.size &&
+	bool same = now->type == NF3REG && now->nlink && now->size == task->file.size &&
 		    ns_of(now->mtime) == task->file.mtime_ns;
 	if (!same)
 		task_fail(task, PT_ERR_STALE, "the file has changed since it was imported");
