@@ -382,16 +382,22 @@ static void data_that_outlives_its_volume_stays_cold_and_comes_back_mirrored(voi
 	assert_int_equal(hot_copies("/b/f"), 3);
 }
 
-static void a_deleted_file_stays_cold_and_keeps_its_number_of_copies(void)
+/* Leaves the file in the snapshot "s" alone. */
+static void assert_cold_after_deletion(void)
 {
-	begin();
-	demand(PATH, "'copies':3,'after':'3s:" STORE_LABEL "'");
 	await_cold();
 	take_snapshot("s");
 	name_remove(alice, "f");
 	configure("cold_idle", "1s");
 	sleep_ms(10000);
 	assert_int_equal(bytes_on_data_servers(), 0);
+}
+
+static void a_deleted_file_stays_cold_and_keeps_its_number_of_copies(void)
+{
+	begin();
+	demand(PATH, "'copies':3,'after':'3s:" STORE_LABEL "'");
+	assert_cold_after_deletion();
 	API_MUST(NULL, "PATCH /v1/data-servers/store {'duty':'draining'}");
 	AWAIT(map_count(&store->files) == 0);
 	assert_int_equal(hot_copies("/data/.snapshot/s/f"), 3);
@@ -404,12 +410,7 @@ static void a_deleted_file_stays_cold_under_a_root_that_asks_for_other_servers(v
 		set_label(i, "tier", "fast");
 	demand("/data", "'on':'tier=fast'");
 	demand(PATH, "'after':'3s:" STORE_LABEL "'");
-	await_cold();
-	take_snapshot("s");
-	name_remove(alice, "f");
-	configure("cold_idle", "1s");
-	sleep_ms(10000);
-	assert_int_equal(bytes_on_data_servers(), 0);
+	assert_cold_after_deletion();
 	demand("/data", "'snapshots':'tier=fast'");
 	AWAIT(map_count(&store->files) == 0);
 	assert_path_holds("data/.snapshot/s/f", OFFSET, TEXT);
