@@ -1,10 +1,10 @@
 /* protection.c: /v1/protection, /v1/prefetch, and what depends on a data server. */
 #include "mds/ops/protection.h"
-#include "mds/ops/mend.h"
 
 #include "mds/control/listing.h"
 #include "mds/fs/path.h"
 #include "mds/ops/enrol.h"
+#include "mds/ops/mend.h"
 
 #define MAX_STOPPED_SERVERS 64
 #define AWAITS_SERVER "it waits for a data server"

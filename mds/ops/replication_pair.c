@@ -117,10 +117,8 @@ pt_err side_reconcile(struct side *side, const struct standing *standing, struct
 	if (standing->common != replication->common.stamp)
 		return error_set(error, PT_ERR_CONFLICT,
 				 "the sites have diverged: the replica shows a snapshot that this "
-				 "site does not "
-				 "go on from, as after a restore from a backup. It may hold newer "
-				 "data than this site, so "
-				 "promote or rename it. For a full copy, run 'pontoon replicate "
-				 "remove' and 'add' here");
+				 "site does not go on from, as after a restore from a backup. It "
+				 "may hold newer data than this site, so promote or rename it. For "
+				 "a full copy, run 'pontoon replicate remove' and 'add' here");
 	return PT_OK;
 }

@@ -70,9 +70,8 @@ static pt_err find(struct visit *visit, const char *name)
 			       ? create(visit, name)
 			       : error_set(visit->error, PT_ERR_NOT_FOUND,
 					   "there is no volume '%.80s': if it was renamed, give "
-					   "its name with --as; if "
-					   "it was deleted, run 'pontoon replicate remove' and "
-					   "'add' for a full copy",
+					   "its name with --as; if it was deleted, run 'pontoon "
+					   "replicate remove' and 'add' for a full copy",
 					   name);
 	if (message->sender == side_identity(side))
 		return error_set(visit->error, PT_ERR_CONFLICT,
